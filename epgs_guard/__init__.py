@@ -1,0 +1,42 @@
+"""A guardrail that says how likely an LLM's answer is wrong, and which words are."""
+
+from typing import TYPE_CHECKING
+
+from epgs_guard.errors import (
+    CheckError,
+    EmptyAnswerError,
+    EPGSError,
+    InputError,
+    InputTooLongError,
+    InputTypeError,
+    ModelError,
+    SettingsError,
+)
+from epgs_guard.verdict import Signals, Span, Verdict
+
+if TYPE_CHECKING:
+    from epgs_guard.detector import EPGSDetector
+
+__all__ = [
+    "CheckError",
+    "EPGSDetector",
+    "EPGSError",
+    "EmptyAnswerError",
+    "InputError",
+    "InputTooLongError",
+    "InputTypeError",
+    "ModelError",
+    "SettingsError",
+    "Signals",
+    "Span",
+    "Verdict",
+]
+
+
+def __getattr__(name: str) -> object:
+    # The detector imports torch, which takes seconds that `--help` should not wait for.
+    if name == "EPGSDetector":
+        from epgs_guard.detector import EPGSDetector
+
+        return EPGSDetector
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

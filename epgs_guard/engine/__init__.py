@@ -1,0 +1,1 @@
+"""From token ids to raw measurements. The only code that knows a model's insides."""

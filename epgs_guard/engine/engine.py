@@ -1,0 +1,93 @@
+"""The engine's front: it owns the private copies of a model, and runs one caller at a time."""
+
+import threading
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import torch
+from transformers import GenerationConfig
+
+from epgs_guard.engine import identity, tuned
+from epgs_guard.engine.anatomy import Anatomy, unwrap
+from epgs_guard.engine.plain import PlainPath
+from epgs_guard.engine.prefix_cache import PrefixCache
+from epgs_guard.engine.private_copy import keep_loaded, private_copy
+from epgs_guard.engine.readings import Job, Measurement
+from epgs_guard.locations import Location, find_module
+from epgs_guard.logs import log
+
+# For architectures that state no window of their own.
+DEFAULT_WINDOW = 32_768
+
+
+class Measured(NamedTuple):
+    fingerprint: str  # of the model as it was measured
+    measurements: list[Measurement]
+
+
+class Engine:
+    def __init__(
+        self, model: Any, location: str | Location, use_tuned_path: bool, cache_bytes: int
+    ) -> None:
+        self._model = unwrap(model)
+        self._location = location
+        self._use_tuned_path = use_tuned_path
+        self._lock = threading.Lock()
+        self._storage_state: Hashable = None
+        self._fingerprint = ""
+        self.cache = PrefixCache(cache_bytes)
+
+        config = self._model.config.get_text_config()
+        self.window: int = getattr(config, "max_position_embeddings", None) or DEFAULT_WINDOW
+        with self._exclusive():
+            pass  # Builds the path now, so that a bad location fails before the first check.
+
+    @property
+    def path_name(self) -> str:
+        return self._path.name
+
+    def measure(self, jobs: Sequence[Job]) -> Measured:
+        with self._exclusive():
+            return Measured(self._fingerprint, self._path.measure(jobs))
+
+    def continue_greedily(self, ids: Sequence[int], limit: int, stop_ids: list[int]) -> list[int]:
+        with self._exclusive():
+            anatomy = Anatomy(private_copy(self._model))
+            # The model's own configuration could turn on sampling or penalties.
+            anatomy.model.generation_config = GenerationConfig(
+                max_new_tokens=limit, eos_token_id=stop_ids, pad_token_id=stop_ids[0]
+            )
+            inputs = torch.tensor([ids], device=anatomy.device)
+            output = anatomy.model.generate(inputs, attention_mask=torch.ones_like(inputs))
+        return list(output[0, len(ids) :].tolist())
+
+    def clear_cache(self) -> None:
+        with self._lock:
+            self.cache.clear()
+
+    @contextmanager
+    def _exclusive(self) -> Iterator[None]:
+        """Hold the lock, undo the caller's autograd modes, and follow changes to the model."""
+        with (
+            self._lock,
+            torch.inference_mode(False),
+            torch.enable_grad(),
+            torch.autocast(Anatomy(self._model).device.type, enabled=False),
+        ):
+            state = identity.fingerprint(self._model), identity.storage_state(self._model)
+            if state != (self._fingerprint, self._storage_state):
+                self.cache.clear()
+                self._path = self._build_path()
+                self._fingerprint, self._storage_state = state
+            yield
+
+    def _build_path(self) -> PlainPath | tuned.TunedPath:
+        anatomy = Anatomy(private_copy(self._model))
+        location = find_module(self._location, anatomy)
+        keep_loaded(location)
+        obstacle = tuned.obstacle(anatomy, location) if self._use_tuned_path else "requested"
+        if obstacle is None:
+            return tuned.TunedPath(anatomy, location, self.cache)
+        log.info("plain_path", reason=obstacle, architecture=anatomy.config.model_type)
+        return PlainPath(anatomy, location)

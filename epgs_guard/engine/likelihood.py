@@ -1,0 +1,21 @@
+"""From logits to the loss and to per-token scores."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import softplus
+
+from epgs_guard.engine.readings import Reading, TokenScore
+
+
+def score_targets(logits: Tensor, reading: Reading) -> tuple[Tensor, list[TokenScore]]:
+    """The reading's loss and token scores, from one row of logits for each target."""
+    logits = logits.float()
+    labels = torch.tensor(reading.labels, device=logits.device)[:, None]
+    # log_softmax would round 1 - p away for confident tokens, and their gradient with it.
+    rivals = logits.scatter(1, labels, -torch.inf).logsumexp(1)
+    nll = softplus(rivals - logits.gather(1, labels)[:, 0])
+    with torch.no_grad():
+        entropy = torch.special.entr(logits.softmax(1)).sum(1)
+        best_nll = nll - (logits.amax(1) - logits.gather(1, labels)[:, 0])
+        scores = torch.stack([nll, entropy, best_nll.clamp(min=0)], dim=1).tolist()
+    return nll.sum(), [TokenScore(*score) for score in scores]

@@ -1,0 +1,130 @@
+"""The probed block and everything above it, run with autograd but without weight gradients.
+
+In the last block only keys and values need every position. So the model is entered twice: once
+over all positions, as far as those keys and values, and once over the rows that carry loss.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
+
+from epgs_guard.engine.anatomy import Anatomy
+from epgs_guard.engine.attention import AttentionCall
+from epgs_guard.engine.disturbances import Placement, disturbing
+from epgs_guard.engine.hooks import EarlyExit, enter_at, run_until_exit
+from epgs_guard.engine.inner_products import Call, inner_products
+from epgs_guard.engine.likelihood import score_targets
+from epgs_guard.engine.readings import Job, Measurement, Reading
+
+
+class Tap(NamedTuple):
+    layer: nn.Module
+    inputs: Tensor
+    outputs: Tensor
+
+
+class Probe:
+    def __init__(self, anatomy: Anatomy, block: int, layers: Sequence[nn.Module]) -> None:
+        self._anatomy = anatomy
+        self._block = block
+        self._layers = layers
+
+    def measure(self, jobs: Sequence[Job], hidden: Sequence[Tensor]) -> list[Measurement]:
+        """`hidden` holds the probed block's input for each reading of each job."""
+        readings = [reading for job in jobs for reading in job]
+        states = pad_sequence(list(hidden), batch_first=True).requires_grad_()
+        with self._tapping() as taps:
+            logits = self._logits(readings, *self._last_block_context(readings, states))
+        scored = [
+            score_targets(rows[: len(reading.targets)], reading)
+            for rows, reading in zip(logits.unbind(), readings, strict=True)
+        ]
+        # Readings never attend to each other, so one backward pass keeps their gradients apart.
+        gradients = torch.autograd.grad(
+            [loss for loss, _ in scored], [tap.outputs for tap in taps], allow_unused=True
+        )
+        calls = defaultdict(list)
+        for tap, gradient in zip(taps, gradients, strict=True):
+            if gradient is not None:
+                calls[tap.layer].append(Call(tap.inputs, gradient))
+
+        measurements, start = [], 0
+        for job in jobs:
+            own = slice(start, start := start + len(job))
+            products = [
+                inner_products(layer, [Call(a[own], b[own]) for a, b in layer_calls])
+                for layer, layer_calls in calls.items()
+            ]
+            total = torch.stack([part.to(products[0].device) for part in products]).sum(0)
+            measurements.append(Measurement([tokens for _, tokens in scored[own]], total.tolist()))
+        return measurements
+
+    def _last_block_context(self, readings: Sequence[Reading], states: Tensor) -> list[Tensor]:
+        """The last block's input, keys and values at every position."""
+        blocks = self._anatomy.blocks
+        last_input = [states]
+
+        def router(call: AttentionCall) -> Tensor:
+            if call.depth == len(blocks) - 1:
+                raise EarlyExit(last_input[0], call.key, call.value)
+            return call.attend(call.query, call.key, call.value, None)
+
+        def keep_input(_: nn.Module, args: tuple[Tensor, ...]) -> None:
+            last_input[0] = args[0]
+
+        positions = range(states.shape[1])
+        placements = [
+            Placement(reading, range(len(reading.inputs)), row)
+            for row, reading in enumerate(readings)
+        ]
+        with (
+            enter_at(blocks, self._block, states),
+            disturbing(self._anatomy, placements, self._block),
+            blocks[-1].register_forward_pre_hook(keep_input),
+        ):
+            context = run_until_exit(
+                self._anatomy.model,
+                inputs_embeds=states.detach(),
+                position_ids=torch.tensor([positions], device=states.device),
+                use_cache=False,
+                router=router,
+            )
+        return list(context)
+
+    def _logits(
+        self, readings: Sequence[Reading], states: Tensor, keys: Tensor, values: Tensor
+    ) -> Tensor:
+        """Logits at each reading's loss rows, padded on the right."""
+        last = len(self._anatomy.blocks) - 1
+        positions = pad_sequence([torch.tensor(r.rows) for r in readings], batch_first=True)
+        positions = positions.to(states.device)
+        rows = states.take_along_dim(positions[:, :, None], dim=1)
+        placements = [Placement(reading, reading.rows, row) for row, reading in enumerate(readings)]
+        with (
+            enter_at(self._anatomy.blocks, last, rows),
+            disturbing(self._anatomy, placements, last),
+        ):
+            logits: Tensor = self._anatomy.model(
+                inputs_embeds=rows.detach(),
+                position_ids=positions,
+                use_cache=False,
+                router=lambda call: call.attend(call.query, keys, values, positions),
+            ).logits
+        return logits
+
+    @contextmanager
+    def _tapping(self) -> Iterator[list[Tap]]:
+        taps: list[Tap] = []
+
+        def record(layer: nn.Module, args: tuple[Tensor, ...], output: Tensor) -> None:
+            taps.append(Tap(layer, args[0].detach().to(output.device), output))
+
+        with ExitStack() as stack:
+            for layer in self._layers:
+                stack.enter_context(layer.register_forward_hook(record))
+            yield taps

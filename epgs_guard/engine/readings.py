@@ -1,0 +1,77 @@
+"""What the engine is asked to measure, and what it gives back."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+
+@dataclass(frozen=True)
+class Noise:
+    """Gaussian noise on the prompt's embeddings, fixed by seed and position."""
+
+    sigma: float
+    relative: bool
+    last_tokens: int | None
+    seed: int
+
+
+@dataclass(frozen=True)
+class BlockDropout:
+    """Dropout on what each block adds to the residual stream, fixed by seed and position."""
+
+    rate: float
+    seed: int
+
+
+Disturbance = Noise | BlockDropout
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One pass over a token sequence. Its loss is the summed NLL of the tokens at `targets`."""
+
+    ids: tuple[int, ...]
+    answer_start: int
+    targets: tuple[int, ...]
+    disturbance: Disturbance | None = None
+
+    @property
+    def inputs(self) -> tuple[int, ...]:
+        """The tokens that the loss depends on."""
+        return self.ids[: self.targets[-1]]
+
+    @property
+    def rows(self) -> list[int]:
+        """The positions whose logits predict the targets."""
+        return [target - 1 for target in self.targets]
+
+    @property
+    def labels(self) -> list[int]:
+        return [self.ids[target] for target in self.targets]
+
+    @property
+    def disturbed(self) -> range:
+        match self.disturbance:
+            case Noise(last_tokens=last):
+                return range(max(self.answer_start - last, 0) if last else 0, self.answer_start)
+            case BlockDropout():
+                return range(len(self.ids))
+        return range(0)
+
+
+# Readings whose gradients are compared with each other.
+Job = Sequence[Reading]
+
+
+class TokenScore(NamedTuple):
+    nll: float
+    entropy: float
+    best_nll: float  # of the token that the model itself would have picked
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """For each reading of a job: its targets' scores, and ⟨g, g′⟩ with every other reading."""
+
+    tokens: list[list[TokenScore]]
+    inner_products: list[list[float]]

@@ -1,0 +1,51 @@
+"""The blocks below the probed one, run without autograd on new tokens only.
+
+Runs of all readings are laid end to end in one row, so nothing is padded or computed twice.
+"""
+
+from collections.abc import Sequence
+from itertools import accumulate
+
+import torch
+from torch import Tensor
+
+from epgs_guard.engine.anatomy import Anatomy
+from epgs_guard.engine.attention import AttentionCall
+from epgs_guard.engine.disturbances import Placement, disturbing
+from epgs_guard.engine.hooks import exit_before, run_until_exit
+from epgs_guard.engine.prefix_cache import NewRun
+
+
+@torch.no_grad()
+def compute_runs(anatomy: Anatomy, probed_block: int, new_runs: Sequence[NewRun]) -> None:
+    """Fill in the runs. Each must come after the new runs that it follows."""
+    ends = list(accumulate(len(new.positions) for new in new_runs))
+    columns = [slice(start, end) for start, end in zip([0, *ends], ends, strict=False)]
+
+    def router(call: AttentionCall) -> Tensor:
+        outputs = []
+        for (path, _, _), own in zip(new_runs, columns, strict=True):
+            # Cloned, because a view would keep the whole row alive in the cache.
+            path[-1].run.keys.append(call.key[:, :, own].clone())
+            path[-1].run.values.append(call.value[:, :, own].clone())
+            keys = torch.cat([run.keys[call.depth][:, :, :length] for run, length in path], 2)
+            values = torch.cat([run.values[call.depth][:, :, :length] for run, length in path], 2)
+            outputs.append(call.attend(call.query[:, :, own], keys, values, None))
+        return torch.cat(outputs, dim=1)
+
+    ids = [new.reading.ids[position] for new in new_runs for position in new.positions]
+    positions = [position for new in new_runs for position in new.positions]
+    placements = [
+        Placement(new.reading, new.positions, start=own.start)
+        for new, own in zip(new_runs, columns, strict=True)
+    ]
+    with disturbing(anatomy, placements), exit_before(anatomy.blocks[probed_block]):
+        (hidden,) = run_until_exit(
+            anatomy.model,
+            input_ids=torch.tensor([ids], device=anatomy.device),
+            position_ids=torch.tensor([positions], device=anatomy.device),
+            use_cache=False,
+            router=router,
+        )
+    for new, own in zip(new_runs, columns, strict=True):
+        new.path[-1].run.hidden = hidden[0, own].clone()

@@ -1,0 +1,130 @@
+"""The tuned path: shared prefixes, batched readings, and no weight gradients."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from epgs_guard.engine.anatomy import Anatomy
+from epgs_guard.engine.attention import route_attention
+from epgs_guard.engine.cpu_linear import speed_up_linears
+from epgs_guard.engine.inner_products import has_rule
+from epgs_guard.engine.prefix_cache import NewRun, PrefixCache, Stretch
+from epgs_guard.engine.probe import Probe
+from epgs_guard.engine.readings import Job, Measurement
+from epgs_guard.engine.trunk import compute_runs
+
+T = TypeVar("T")
+
+# The tuned path needs tokens to meet only in routed attention. The tests hold each of these
+# against the plain path; any other architecture takes the plain path itself.
+ARCHITECTURES = frozenset(
+    "gemma gemma2 gemma3_text gpt2 gpt_neox llama mistral phi3 qwen2 qwen3 smollm3".split()
+)
+
+# Large enough to keep the matrix products efficient, small enough to bound memory.
+TRUNK_TOKENS = 1024
+PROBE_TOKENS = 2048
+PROBE_LOSS_ROWS = 64
+
+
+def obstacle(anatomy: Anatomy, location: nn.Module) -> str | None:
+    """Why the tuned path cannot serve this model and location, if it cannot."""
+    if anatomy.config.model_type not in ARCHITECTURES:
+        return "untested architecture"
+    rope_types = str([getattr(module, "rope_type", "") for module in anatomy.model.modules()])
+    if "dynamic" in rope_types or "longrope" in rope_types:
+        return "position encoding depends on the sequence's length"
+    if _block_of(anatomy, location) is None or not all(map(has_rule, _layers(location))):
+        return "no rule for the weights at this location"
+    return None
+
+
+class TunedPath:
+    name = "tuned"
+
+    def __init__(self, anatomy: Anatomy, location: nn.Module, cache: PrefixCache) -> None:
+        route_attention(anatomy)
+        speed_up_linears(anatomy.model)
+        self._anatomy = anatomy
+        self._cache = cache
+        self._block = _block_of(anatomy, location) or 0
+        self._probe = Probe(anatomy, self._block, _layers(location))
+
+    def measure(self, jobs: Sequence[Job]) -> list[Measurement]:
+        measurements: list[Measurement] = []
+        while len(measurements) < len(jobs):
+            waiting = jobs[len(measurements) :]
+            paths = self._run_trunk(waiting)
+            measurements += self._run_probe(waiting[: len(paths)], paths)
+        return measurements
+
+    def _run_trunk(self, jobs: Sequence[Job]) -> list[list[list[Stretch]]]:
+        """Compute as many of the jobs as fill one pass, and return their readings' paths."""
+        paths: list[list[list[Stretch]]] = []
+        new_runs: list[NewRun] = []
+        try:
+            for job in jobs:
+                placed = [self._cache.place(reading) for reading in job]
+                paths.append([path for path, _ in placed])
+                new_runs += [new for _, added in placed for new in added]
+                if _token_count(new_runs) > TRUNK_TOKENS // 2:
+                    break
+            for batch in _batches(new_runs, lambda runs: _token_count(runs) <= TRUNK_TOKENS):
+                compute_runs(self._anatomy, self._block, batch)
+            self._cache.admit(new.path[-1].run for new in new_runs)
+        except BaseException:
+            self._cache.clear()  # It holds runs that are only half computed.
+            raise
+        return paths
+
+    def _run_probe(
+        self, jobs: Sequence[Job], paths: Sequence[list[list[Stretch]]]
+    ) -> list[Measurement]:
+        def fits(indices: Sequence[int]) -> bool:
+            readings = [reading for index in indices for reading in jobs[index]]
+            return (
+                len(readings) * max(len(r.inputs) for r in readings) <= PROBE_TOKENS
+                and len(readings) * max(len(r.targets) for r in readings) <= PROBE_LOSS_ROWS
+            )
+
+        measured: dict[int, Measurement] = {}
+        by_padding = sorted(range(len(jobs)), key=lambda index: len(jobs[index][0].targets))
+        for batch in _batches(by_padding, fits):
+            hidden = [_hidden_states(path) for index in batch for path in paths[index]]
+            results = self._probe.measure([jobs[index] for index in batch], hidden)
+            measured.update(zip(batch, results, strict=True))
+        return [measured[index] for index in range(len(jobs))]
+
+
+def _layers(location: nn.Module) -> list[nn.Module]:
+    return [m for m in location.modules() if next(m.parameters(recurse=False), None) is not None]
+
+
+def _block_of(anatomy: Anatomy, location: nn.Module) -> int | None:
+    """The block from which autograd must run."""
+    if location is anatomy.final_norm or location is anatomy.head:
+        return len(anatomy.blocks) - 1
+    holders = (i for i, block in enumerate(anatomy.blocks) if location in set(block.modules()))
+    return next(holders, None)
+
+
+def _token_count(new_runs: Sequence[NewRun]) -> int:
+    return sum(len(new.positions) for new in new_runs)
+
+
+def _hidden_states(path: Sequence[Stretch]) -> Tensor:
+    return torch.cat([run.hidden[:length] for run, length in path])
+
+
+def _batches(items: Iterable[T], fits: Callable[[Sequence[T]], bool]) -> Iterator[list[T]]:
+    """Consecutive items, as many together as fit, and at least one."""
+    batch: list[T] = []
+    for item in items:
+        if batch and not fits([*batch, item]):
+            yield batch
+            batch = []
+        batch.append(item)
+    if batch:
+        yield batch

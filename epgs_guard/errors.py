@@ -1,0 +1,33 @@
+"""Every error that the library raises on purpose."""
+
+
+class EPGSError(Exception):
+    """Base of all errors from epgs-guard."""
+
+
+class SettingsError(EPGSError, ValueError):
+    """An option is unknown, or its value cannot work."""
+
+
+class ModelError(EPGSError, RuntimeError):
+    """A model could not be loaded, or is of a kind that cannot be scored."""
+
+
+class InputError(EPGSError, ValueError):
+    """A prompt or an answer cannot be checked as given."""
+
+
+class InputTypeError(InputError, TypeError):
+    """A prompt or an answer has the wrong type."""
+
+
+class EmptyAnswerError(InputError):
+    """The answer holds nothing to score."""
+
+
+class InputTooLongError(InputError):
+    """Prompt and answer do not fit the model's window. Nothing is ever cut."""
+
+
+class CheckError(EPGSError, RuntimeError):
+    """The input was fine, but measuring it failed."""
