@@ -1,0 +1,1 @@
+"""Reading English text: sentences, questions, claims and words. No model is involved."""
