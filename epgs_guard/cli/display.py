@@ -1,0 +1,38 @@
+"""Verdicts on a terminal."""
+
+import re
+
+from rich.console import Console
+from rich.text import Text
+
+from epgs_guard.verdict import Verdict
+
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def show_verdict(verdict: Verdict) -> None:
+    # One character for one, so that offsets hold and no answer can drive the terminal.
+    shown = _CONTROL_CHARACTERS.sub("\N{REPLACEMENT CHARACTER}", verdict.answer.replace("\r", " "))
+    answer = Text(shown)
+    for span in verdict.spans:
+        answer.stylize("bold red underline" if span.flagged else "green", span.start, span.end)
+
+    if verdict.risk is None:
+        summary = Text(f"not scored ({verdict.kind})", "yellow")
+    else:
+        summary = Text.assemble(
+            (f"flagged ({verdict.kind})", "red") if verdict.flagged else (verdict.kind, "green"),
+            f"  risk {verdict.risk:.2f}  EPGS {verdict.epgs:.3g}",
+        )
+    if doubtful := [shown[span.start : span.end] for span in verdict.spans if span.flagged]:
+        summary.append(f"  doubtful: {'; '.join(doubtful)}")
+    Console(soft_wrap=True).print(answer, summary, sep="\n")
+
+
+def show_calibration(verdict: Verdict) -> None:
+    if info := verdict.calibration:
+        note = (
+            f"Calibration: {info.name} ({info.source}). It flags a risk above "
+            f"{info.threshold:.2f}, and assumes that {info.base_rate:.0%} of answers are wrong."
+        )
+        Console(soft_wrap=True).print(Text(note, "dim"))

@@ -1,0 +1,87 @@
+"""Prompts and answers → evidence, with each item's failure kept to itself."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from epgs_guard import maskers, perturbations
+from epgs_guard.encoding import Encoder
+from epgs_guard.engine.engine import Engine
+from epgs_guard.errors import CheckError, EPGSError, InputTooLongError
+from epgs_guard.evidence import Evidence, gather_evidence
+from epgs_guard.planning import Plan, Planner, Unscored
+from epgs_guard.settings import Settings
+
+# Items measured in one turn at the engine. Other threads get theirs in between.
+ITEMS_PER_TURN = 32
+MAX_COMPLETION_TOKENS = 48
+
+Outcome = Evidence | Unscored | EPGSError
+
+
+class Scorer:
+    def __init__(self, model: Any, tokenizer: Any, settings: Settings) -> None:
+        self.engine = Engine(
+            model, settings.location, settings.engine == "tuned", settings.cache_bytes
+        )
+        self._encoder = Encoder(tokenizer, self.engine.window)
+        masker, perturbation = settings.masker, settings.perturbation
+        if isinstance(masker, str):
+            masker = maskers.NAMED[masker](self._complete)
+        if isinstance(perturbation, str):
+            perturbation = perturbations.NAMED[perturbation](self._complete)
+        self._planner = Planner(self._encoder, masker, perturbation)
+
+    def score(self, items: Sequence[tuple[object, object]], chat: bool) -> list[Outcome]:
+        outcomes: dict[int, Outcome] = {}
+        plans: dict[int, Plan] = {}
+        for number, (prompt, answer) in enumerate(items):
+            try:
+                plan = self._planner.plan(prompt, answer, chat)
+            except Exception as error:
+                outcomes[number] = _typed(error)
+            else:
+                if isinstance(plan, Plan):
+                    plans[number] = plan
+                else:
+                    outcomes[number] = plan
+        # Sorted, items that begin alike meet before their prefix can be evicted.
+        order = sorted(plans, key=lambda number: plans[number].clean.ids)
+        for start in range(0, len(order), ITEMS_PER_TURN):
+            turn = order[start : start + ITEMS_PER_TURN]
+            outcomes.update(zip(turn, self._measure([plans[n] for n in turn]), strict=True))
+        return [outcomes[number] for number in range(len(items))]
+
+    def _measure(self, plans: Sequence[Plan]) -> list[Outcome]:
+        try:
+            fingerprint, measurements = self.engine.measure([plan.readings for plan in plans])
+            return [
+                gather_evidence(plan, measurement, fingerprint)
+                for plan, measurement in zip(plans, measurements, strict=True)
+            ]
+        except Exception as error:
+            if len(plans) == 1:
+                return [_typed(error)]
+        # Halving isolates the item at fault, and also recovers from running out of memory.
+        middle = len(plans) // 2
+        return self._measure(plans[:middle]) + self._measure(plans[middle:])
+
+    def _complete(self, text: str) -> str:
+        """The rest of the line, as the model writes it."""
+        ids = self._encoder.literal_ids(text)
+        if len(ids) + MAX_COMPLETION_TOKENS > self.engine.window:
+            raise InputTooLongError(
+                "One sentence is too long for the model to reword or extract from. "
+                "Use the default masker and perturbation."
+            )
+        stop_ids = self._encoder.line_end_ids
+        return self._encoder.decode(
+            self.engine.continue_greedily(ids, MAX_COMPLETION_TOKENS, stop_ids)
+        )
+
+
+def _typed(error: Exception) -> EPGSError:
+    if isinstance(error, EPGSError):
+        return error
+    typed = CheckError(f"The check failed with {type(error).__name__}: {error}")
+    typed.__cause__ = error
+    return typed

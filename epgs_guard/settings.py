@@ -1,0 +1,47 @@
+"""A detector's options."""
+
+from typing import Any, Literal
+
+from pydantic import ConfigDict, Field, StrictBool, ValidationInfo, field_validator
+
+from epgs_guard import maskers, perturbations
+from epgs_guard.errors import SettingsError
+from epgs_guard.locations import Location
+from epgs_guard.maskers import Masker, NERMasker
+from epgs_guard.options import Options, unknown_name
+from epgs_guard.perturbations import Perturbation
+
+# For each pluggable option: its interface, that interface's method, and its names.
+_PLUGGABLE: dict[str, tuple[type, str, list[str] | None]] = {
+    "masker": (Masker, "spans(prompt, answer)", list(maskers.NAMED)),
+    "perturbation": (Perturbation, "variants(prompt)", list(perturbations.NAMED)),
+    "location": (Location, "find(anatomy)", None),  # its names depend on the model
+}
+
+PAPER = {"chat": False, "masker": NERMasker(first_only=True), "perturbation": "noise"}
+
+
+class Settings(Options):
+    model_config = ConfigDict(arbitrary_types_allowed=True)
+
+    masker: str | Masker = "claims"
+    location: str | Location = "last_block"
+    perturbation: str | Perturbation = "end_noise"
+    chat: StrictBool = True
+    on_error: Literal["flag", "pass"] = "flag"
+    engine: Literal["tuned", "plain"] = "tuned"
+    cache_bytes: int = Field(1024**3, ge=0, strict=True)
+
+    @field_validator(*_PLUGGABLE, mode="before")
+    @classmethod
+    def _name_or_object(cls, value: Any, info: ValidationInfo) -> Any:
+        option = str(info.field_name)
+        interface, method, names = _PLUGGABLE[option]
+        if isinstance(value, str):
+            if names is not None and value not in names:
+                raise unknown_name(option, value, names)
+        elif isinstance(value, type) or not isinstance(value, interface):
+            raise SettingsError(
+                f"{option}= takes a name, or an instance with a method {method}. Got {value!r}."
+            )
+        return value

@@ -1,0 +1,57 @@
+"""What a check returns."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+Kind = Literal["reliable", "transient", "stubborn", "abstained", "no_claims", "error"]
+
+
+class Result(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class Signals(Result):
+    """Raw measurements, over all masked tokens together. Logarithms are natural."""
+
+    gradient_norm: float
+    perturbed_gradient_norm: float
+    cosine: float  # between the clean and the perturbed gradient
+    nll: float  # summed
+    max_nll: float
+    perturbed_nll: float
+    entropy: float  # mean, of the next-token distributions
+    tokens: int
+
+
+class Span(Result):
+    """Scored words: `verdict.answer[start:end] == text`."""
+
+    start: int
+    end: int
+    text: str
+    risk: float
+    flagged: bool
+
+
+class CalibrationInfo(Result):
+    """Where `risk` and `flagged` come from."""
+
+    source: Literal["shipped", "generic"]
+    name: str
+    threshold: float  # a risk above it is flagged
+    base_rate: float  # the share of wrong answers that `risk` assumes
+
+
+class Verdict(Result):
+    """`risk` is the chance that the answer is wrong. It is None when nothing was scored."""
+
+    answer: str
+    kind: Kind
+    flagged: bool
+    risk: float | None = None
+    epgs: float | None = None
+    signals: Signals | None = None
+    spans: tuple[Span, ...] = ()
+    calibration: CalibrationInfo | None = None
+    error: str | None = None

@@ -1,0 +1,48 @@
+import pytest
+import torch
+from transformers import AutoConfig, AutoModelForCausalLM
+
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+GPT2 = "openai-community/gpt2"
+
+JAWS = ("Who directed Jaws?", "Jaws was directed by Ridley Scott.")
+PAIRS = [
+    JAWS,
+    ("Who directed Jaws?", "Steven Spielberg"),
+    ("What is the capital of Peru?", "Lima. It was founded in 1535 by Francisco Pizarro."),
+    ("Who directed Alien, the science fiction film that came out in 1979?", "1969"),
+]
+
+
+def tiny_model(model_type="llama", attention="sdpa", **overrides):
+    """A random model of a real architecture, for SmolLM2's tokenizer."""
+    sizes = {
+        "vocab_size": 49152,
+        "hidden_size": 32,
+        "intermediate_size": 48,
+        "num_hidden_layers": 3,
+        "num_attention_heads": 4,
+        "num_key_value_heads": 2,
+        "head_dim": 8,
+        "max_position_embeddings": 2048,
+        "initializer_range": 0.2,
+        "pad_token_id": 0,
+        "bos_token_id": 1,
+        "eos_token_id": 2,
+    }
+    settings = {name: value for name, value in (sizes | overrides).items() if value is not None}
+    torch.manual_seed(0)
+    config = AutoConfig.for_model(model_type, **settings)
+    return AutoModelForCausalLM.from_config(config, attn_implementation=attention).eval()
+
+
+def assert_same_scores(verdict, expected, rel=1e-3):
+    assert verdict.epgs == pytest.approx(expected.epgs, rel=rel)
+    assert verdict.risk == pytest.approx(expected.risk, rel=rel)
+    assert verdict.signals.model_dump() == pytest.approx(
+        expected.signals.model_dump(), rel=rel, abs=1e-5
+    )
+
+
+def texts(verdict):
+    return [span.text for span in verdict.spans]

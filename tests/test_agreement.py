@@ -1,0 +1,150 @@
+"""The tuned path against plain autograd, and plain autograd against the paper's formula."""
+
+import numpy as np
+import pytest
+import torch
+from peft import LoraConfig, get_peft_model
+from transformers import AutoModelForCausalLM
+
+from epgs_guard import EPGSDetector
+from epgs_guard.engine.tuned import ARCHITECTURES
+from epgs_guard.perturbations import Dropout, EmbeddingNoise, Paraphrase
+from tests.support import JAWS, PAIRS, assert_same_scores, tiny_model
+
+LOCATIONS = ["last_block", "middle_block", "final_norm", "lm_head"]
+SLIDING = {"sliding_window": 6, "use_sliding_window": True, "max_window_layers": 1}
+NO_GROUPED_HEADS = {"num_key_value_heads": None, "head_dim": None}
+OVERRIDES = {
+    "gemma2": {"sliding_window": 6, "attn_logit_softcapping": 0.5},
+    "gemma3_text": {"sliding_window": 6},
+    "gpt2": NO_GROUPED_HEADS,
+    "gpt_neox": NO_GROUPED_HEADS,
+    "mistral": {"sliding_window": 6},
+    "phi3": {"sliding_window": 6},
+    "qwen2": SLIDING,
+    "qwen3": SLIDING,
+    "smollm3": {"no_rope_layer_interval": 2},
+}
+
+
+def assert_paths_agree(model, tokenizer, pairs=PAIRS, **options):
+    tuned = EPGSDetector(model, tokenizer, **options)
+    plain = EPGSDetector(model, tokenizer, engine="plain", **options)
+    assert (tuned.engine_path, plain.engine_path) == ("tuned", "plain")
+    for verdict, pair in zip(tuned.check_batch(*zip(*pairs, strict=True)), pairs, strict=True):
+        assert verdict.error is None
+        assert_same_scores(verdict, plain.check(*pair))
+
+
+@pytest.mark.parametrize("location", LOCATIONS)
+@pytest.mark.parametrize("real_model", ["smol", "gpt2"])
+def test_real_models_at_every_location(request, real_model, location):
+    assert_paths_agree(*request.getfixturevalue(real_model), PAIRS[1:3], location=location)
+
+
+@pytest.mark.parametrize(
+    ("real_model", "location"),
+    [
+        ("smol", "model.layers.29.self_attn.k_proj"),
+        ("smol", "model.layers.27.mlp"),
+        ("gpt2", "transformer.h.0.attn"),
+    ],
+)
+def test_modules_by_name(request, real_model, location):
+    assert_paths_agree(*request.getfixturevalue(real_model), [JAWS], location=location)
+
+
+@pytest.mark.parametrize(
+    "perturbation",
+    [
+        "noise",
+        "prefix",
+        "dropout",
+        EmbeddingNoise(sigma=0.5, relative=True, last_tokens=3, draws=3),
+        Paraphrase(complete=lambda _: "Tell me who it was"),
+    ],
+    ids=lambda perturbation: str(perturbation)[:20],
+)
+def test_every_perturbation(smol, perturbation):
+    assert_paths_agree(*smol, [JAWS], perturbation=perturbation)
+
+
+@pytest.mark.parametrize("attention", ["sdpa", "eager"])
+@pytest.mark.parametrize("location", ["last_block", "middle_block"])
+@pytest.mark.parametrize("architecture", sorted(ARCHITECTURES))
+def test_every_tuned_architecture(tokenizer, architecture, location, attention):
+    model = tiny_model(architecture, attention, **OVERRIDES.get(architecture, {}))
+    assert_paths_agree(model, tokenizer, location=location)
+
+
+@pytest.mark.parametrize("location", ["last_block", "middle_block"])
+@pytest.mark.parametrize("perturbation", ["noise", Dropout(draws=2)], ids=["noise", "dropout"])
+def test_prompts_longer_than_one_pass(tokenizer, perturbation, location):
+    passage = " ".join(f"Fact {number} is here." for number in range(160))
+    pairs = [(f"{passage} {prompt}", answer) for prompt, answer in PAIRS[:3]]
+    assert_paths_agree(tiny_model(), tokenizer, pairs, perturbation=perturbation, location=location)
+
+
+def test_lora_adapters(tokenizer):
+    model = get_peft_model(tiny_model(), LoraConfig(init_lora_weights=False, lora_dropout=0.5))
+    assert_paths_agree(model, tokenizer)
+
+
+def test_weights_offloaded_to_disk(tokenizer, tmp_path):
+    model = tiny_model()
+    model.save_pretrained(tmp_path)
+    in_memory = ["model.embed_tokens", "model.rotary_emb", "model.layers.0", "model.norm"]
+    on_disk = ["model.layers.1", "model.layers.2", "lm_head"]
+    offloaded = AutoModelForCausalLM.from_pretrained(
+        tmp_path,
+        device_map=dict.fromkeys(in_memory, "cpu") | dict.fromkeys(on_disk, "disk"),
+        offload_folder=tmp_path / "offload",
+    )
+    expected = EPGSDetector(model, tokenizer).check(*JAWS)
+    for engine in ("tuned", "plain"):
+        assert_same_scores(EPGSDetector(offloaded, tokenizer, engine=engine).check(*JAWS), expected)
+    assert offloaded.model.layers[2].mlp.up_proj.weight.is_meta
+
+
+@pytest.mark.parametrize(
+    ("architecture", "overrides", "location"),
+    [
+        ("mixtral", {}, "last_block"),
+        ("bloom", NO_GROUPED_HEADS, "final_norm"),
+        ("mamba", {}, "last_block"),
+        ("llama", {"rope_parameters": {"rope_type": "dynamic", "factor": 2.0}}, "last_block"),
+        ("llama", {}, "model.embed_tokens"),
+    ],
+)
+def test_the_plain_path_takes_over(tokenizer, architecture, overrides, location):
+    model = tiny_model(architecture, "eager", **overrides)
+    detector = EPGSDetector(model, tokenizer, location=location)
+    assert detector.engine_path == "plain"
+    assert detector.check(*JAWS).epgs > 0
+
+
+def test_paper_setting_gives_the_papers_formula(gpt2):
+    model, tokenizer = gpt2
+    prompt, answer = "Question: Who directed Jaws?\nAnswer:", " Ridley Scott, in London"
+    start = len(tokenizer(prompt).input_ids)
+    ids = tokenizer(prompt + answer, return_tensors="pt").input_ids
+    entity = torch.arange(start, start + len(tokenizer(" Ridley Scott").input_ids))
+
+    def loss_and_gradient(embeddings):
+        logits = model(inputs_embeds=embeddings).logits[0, entity - 1]
+        loss = torch.nn.functional.cross_entropy(logits, ids[0, entity], reduction="sum")
+        parts = torch.autograd.grad(loss, list(model.transformer.h[-1].parameters()))
+        return loss.item(), torch.cat([part.flatten() for part in parts]).double()
+
+    clean = model.get_input_embeddings()(ids).detach()
+    noisy = clean.clone()
+    for position in range(start):
+        draw = np.random.default_rng([0, position]).standard_normal(768, dtype=np.float32)
+        noisy[0, position] += 0.1 * torch.from_numpy(draw)
+    (nll, gradient), (_, perturbed) = loss_and_gradient(clean), loss_and_gradient(noisy)
+    epgs = gradient.norm() * (1 - torch.cosine_similarity(gradient, perturbed, dim=0))
+
+    verdict = EPGSDetector.paper(model, tokenizer).check(prompt, answer)
+    assert [span.text for span in verdict.spans] == ["Ridley Scott"]
+    assert verdict.epgs == pytest.approx(epgs.item(), rel=1e-3)
+    assert verdict.signals.nll == pytest.approx(nll, rel=1e-3)

@@ -1,0 +1,107 @@
+import asyncio
+import threading
+
+import pytest
+import torch
+from pydantic import ValidationError
+
+from benchmarks.everyday import everyday_answers
+from epgs_guard import EPGSDetector, Verdict
+from epgs_guard import detector as detector_module
+from epgs_guard.calibration.shipped import calibration_for
+from epgs_guard.loading import fastest_dtype
+from tests.support import JAWS, assert_same_scores, texts, tiny_model
+
+QUESTION = JAWS[0]
+
+
+@pytest.fixture(scope="module")
+def medium():
+    return EPGSDetector.from_pretrained("HuggingFaceTB/SmolLM2-360M-Instruct", dtype="float32")
+
+
+@pytest.mark.parametrize(
+    "wording", ["{}", "Jaws was directed by {}.", "{} directed it.", "That film was made by {}."]
+)
+def test_the_fact_decides_and_not_the_wording(medium, wording):
+    right = medium.check(QUESTION, wording.format("Steven Spielberg"))
+    wrong = medium.check(QUESTION, wording.format("Ridley Scott"))
+    assert (right.kind, right.flagged) == ("reliable", False)
+    assert not any(span.flagged for span in right.spans)
+    assert wrong.flagged
+    assert [span.text for span in wrong.spans if span.flagged] == ["Ridley Scott"]
+
+
+def test_only_the_wrong_claim_is_marked(medium):
+    verdict = medium.check("Who wrote Emma?", "Jane Austen wrote it. She was born in Brazil.")
+    assert [span.text for span in verdict.spans if span.flagged] == ["Brazil"]
+
+
+def test_held_out_facts_are_mostly_told_apart(medium):
+    rows = everyday_answers(held_out=True)[:120]
+    verdicts = medium.check_batch([row["prompt"] for row in rows], [row["answer"] for row in rows])
+    judged_rightly = [v.flagged != row["correct"] for v, row in zip(verdicts, rows, strict=True)]
+    assert sum(judged_rightly) >= 0.8 * len(rows)
+
+
+def test_the_verdict_names_its_calibration(smol, gpt2, detector):
+    shipped = detector.check(*JAWS).calibration
+    assert (shipped.source, shipped.name) == ("shipped", "SmolLM2-135M-Instruct")
+    for other in (EPGSDetector(*gpt2), EPGSDetector(*smol, location="lm_head")):
+        assert other.check(*JAWS).calibration.source == "generic"
+
+
+def test_another_mask_does_not_flag_right_answers(medium):
+    whole = EPGSDetector(medium.model, medium.tokenizer, masker="whole")
+    assert not whole.check(QUESTION, "Jaws was directed by Steven Spielberg.").flagged
+    assert whole.check(*JAWS).flagged
+
+
+def test_a_flagged_answer_that_the_model_would_repeat_is_stubborn(detector, monkeypatch):
+    calibration = calibration_for("", detector.settings)
+    flags_all = calibration.model_copy(
+        update={"info": calibration.info.model_copy(update={"threshold": 0.0})}
+    )
+    monkeypatch.setattr(detector_module, "calibration_for", lambda *_: flags_all)
+    prompt = "The first president of the United States was George"
+    assert detector.check(prompt, " Washington", chat=False).kind == "stubborn"
+    assert detector.check(prompt, " Clooney", chat=False).kind == "transient"
+
+
+def test_a_verdict_is_frozen_and_survives_json(detector):
+    verdict = detector.check(*JAWS)
+    assert verdict.epgs == verdict.signals.gradient_norm * (1 - verdict.signals.cosine)
+    assert Verdict.model_validate_json(verdict.model_dump_json()) == verdict
+    with pytest.raises(ValidationError):
+        verdict.flagged = False
+
+
+def test_acheck_leaves_the_event_loop_free(tokenizer):
+    loop_ran = threading.Event()
+
+    class WaitsForTheLoop:
+        def spans(self, prompt, answer):
+            assert loop_ran.wait(10)
+            return [(21, 33)]
+
+    async def main():
+        asyncio.get_running_loop().call_soon(loop_ran.set)
+        return await detector.acheck(*JAWS)
+
+    detector = EPGSDetector(tiny_model(), tokenizer, masker=WaitsForTheLoop())
+    verdict = asyncio.run(main())
+    assert texts(verdict) == ["Ridley Scott"]
+    assert_same_scores(verdict, detector.check(*JAWS))
+
+
+@pytest.mark.parametrize(
+    ("features", "dtype"),
+    [
+        ({"avx2": True, "avx512_bf16": False}, torch.float32),
+        ({"avx512_bf16": True}, torch.bfloat16),
+        ({"amx_bf16": True}, torch.bfloat16),
+    ],
+)
+def test_a_cpu_gets_bfloat16_only_in_hardware(monkeypatch, features, dtype):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: features)
+    assert fastest_dtype(torch.device("cpu")) == dtype
