@@ -8,17 +8,14 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated
 
-import numpy as np
 import typer
-from scipy.stats import binomtest
-from sklearn.metrics import roc_auc_score
 
 from benchmarks.data import DATA, RUNS, Row, read_rows, run_resumably
 from benchmarks.everyday import everyday_answers
+from benchmarks.intervals import auroc, share
 from epgs_guard import EPGSDetector
 from epgs_guard.loading import load
 
-RESAMPLES = 1000
 SETS = ("triviaqa_brief", "triviaqa_chat", "nq_brief", "everyday")
 
 
@@ -41,25 +38,9 @@ def scores(detector: EPGSDetector, chat: bool, rows: Sequence[Row]) -> list[Row]
     return results
 
 
-def auroc(rows: Sequence[Row], score: str, minus: str | None = None) -> str:
-    """An AUROC, or a paired difference of two, with its 95% bootstrap interval."""
-    wrong = np.array([not row["correct"] for row in rows])
-    columns = [np.array([row[name] for row in rows]) for name in (score, minus) if name]
-
-    def statistic(sample: np.ndarray) -> float:
-        first, *others = (roc_auc_score(wrong[sample], column[sample]) for column in columns)
-        return float(first - sum(others))
-
-    samples = np.random.default_rng(0).integers(len(rows), size=(RESAMPLES, len(rows)))
-    low, high = np.nanpercentile([statistic(sample) for sample in samples], [2.5, 97.5])
-    form = "+.3f" if minus else ".3f"
-    return f"{statistic(np.arange(len(rows))):{form}} ({low:{form}} to {high:{form}})"
-
-
 def share_flagged(rows: Sequence[Row], correct: bool) -> str:
     flags = [row["flagged"] for row in rows if row["correct"] == correct]
-    low, high = binomtest(sum(flags), len(flags)).proportion_ci(method="wilson")
-    return f"{sum(flags) / len(flags):.0%} ({low:.0%} to {high:.0%}) of {len(flags)}"
+    return share(sum(flags), len(flags))
 
 
 def report(title: str, rows: Sequence[Row]) -> None:

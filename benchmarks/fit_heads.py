@@ -20,6 +20,7 @@ from epgs_guard.calibration.shipped import HEADS
 from epgs_guard.errors import EmptyAnswerError
 from epgs_guard.evidence import Evidence
 from epgs_guard.loading import load
+from epgs_guard.planning import Item
 from epgs_guard.scorer import Outcome, Scorer
 from epgs_guard.settings import Settings
 from epgs_guard.verdict import CalibrationInfo
@@ -41,11 +42,11 @@ def collect(name: str, data: Path, runs: Path) -> FitSet:
 
     def examples(rows: list[Row], chat: bool) -> list[Example]:
         def measure(batch: Sequence[Row]) -> list[Row]:
-            outcomes = scorer.score([(row["prompt"], row["answer"]) for row in batch], chat)
+            outcomes = scorer.score([Item(row["prompt"], row["answer"], chat) for row in batch])
             return [{"evidence": _stored(outcome)} for outcome in outcomes]
 
         return [
-            Example(Evidence(**row["evidence"]), not row["correct"], row["question"])
+            Example(Evidence(**row["evidence"]), not row["correct"], row["part"], row["question"])
             for row in run_resumably(rows, runs / name / "fit_evidence.jsonl", measure, batch=64)
             if row["evidence"]
         ]

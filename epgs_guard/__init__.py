@@ -6,26 +6,32 @@ from epgs_guard.errors import (
     CheckError,
     EmptyAnswerError,
     EPGSError,
+    FlaggedAnswerError,
     InputError,
     InputTooLongError,
     InputTypeError,
     ModelError,
     SettingsError,
 )
-from epgs_guard.verdict import Signals, Span, Verdict
+from epgs_guard.generation.actions import Fallback, Regenerate
+from epgs_guard.verdict import Chunk, Signals, Span, Verdict
 
 if TYPE_CHECKING:
     from epgs_guard.detector import EPGSDetector
 
 __all__ = [
     "CheckError",
+    "Chunk",
     "EPGSDetector",
     "EPGSError",
     "EmptyAnswerError",
+    "Fallback",
+    "FlaggedAnswerError",
     "InputError",
     "InputTooLongError",
     "InputTypeError",
     "ModelError",
+    "Regenerate",
     "SettingsError",
     "Signals",
     "Span",

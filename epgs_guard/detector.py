@@ -2,21 +2,23 @@
 
 import asyncio
 import os
-from collections.abc import Iterable, Mapping
-from typing import Any, Self
+from collections.abc import AsyncGenerator, Generator, Iterable, Mapping
+from typing import Any, Self, overload
 
 import torch
 
-from epgs_guard.calibration.judging import judge
-from epgs_guard.calibration.shipped import calibration_for
+from epgs_guard.checking import check_items, verdict_for
 from epgs_guard.errors import EPGSError, InputError, InputTypeError, SettingsError
-from epgs_guard.evidence import Evidence
+from epgs_guard.generation.actions import OnFlagged, action_for
+from epgs_guard.generation.generating import generate
+from epgs_guard.generation.relay import arelay, relay
+from epgs_guard.generation.streaming import Stream
 from epgs_guard.loading import load
-from epgs_guard.logs import log
+from epgs_guard.planning import Item
 from epgs_guard.prompts import PromptLike
-from epgs_guard.scorer import Outcome, Scorer
+from epgs_guard.scorer import Scorer
 from epgs_guard.settings import PAPER, Settings
-from epgs_guard.verdict import Verdict
+from epgs_guard.verdict import Chunk, Verdict
 
 
 class EPGSDetector:
@@ -80,10 +82,10 @@ class EPGSDetector:
 
     def check(self, prompt: PromptLike, answer: str, *, chat: bool | None = None) -> Verdict:
         """Judge one answer. Raises an `EPGSError` if it cannot be checked."""
-        (outcome,) = self._scorer.score([(prompt, answer)], self._chat(chat))
+        (outcome,) = self._scorer.score([Item(prompt, answer, self._chat(chat))])
         if isinstance(outcome, EPGSError):
             raise outcome
-        return self._verdict(answer, outcome)
+        return verdict_for(answer, outcome, self._settings)
 
     async def acheck(self, prompt: PromptLike, answer: str, *, chat: bool | None = None) -> Verdict:
         """`check`, in a worker thread."""
@@ -99,8 +101,66 @@ class EPGSDetector:
                 f"Got {len(prompts)} prompts and {len(answers)} answers. "
                 "Pass one prompt for each answer."
             )
-        outcomes = self._scorer.score(list(zip(prompts, answers, strict=True)), self._chat(chat))
-        return list(map(self._verdict, answers, outcomes))
+        is_chat = self._chat(chat)
+        items = [Item(*pair, is_chat) for pair in zip(prompts, answers, strict=True)]
+        return check_items(self._scorer, items)
+
+    @overload
+    def generate(self, prompt: PromptLike, **arguments: Any) -> Verdict: ...
+    @overload
+    def generate(self, prompt: list[PromptLike], **arguments: Any) -> list[Verdict]: ...
+    def generate(
+        self,
+        prompt: Any,
+        *,
+        chat: bool | None = None,
+        on_flagged: OnFlagged = "annotate",
+        **arguments: Any,
+    ) -> Verdict | list[Verdict]:
+        """Answer as `model.generate(**arguments)` would, and judge the answer.
+
+        A list of prompts, or `num_return_sequences` above 1, gives a list of verdicts.
+        """
+        return generate(self._scorer, prompt, self._chat(chat), action_for(on_flagged), arguments)
+
+    def stream(
+        self,
+        prompt: PromptLike,
+        *,
+        chat: bool | None = None,
+        on_flagged: OnFlagged = "annotate",
+        hold_back: bool = False,
+        **arguments: Any,
+    ) -> Generator[Chunk, None, None]:
+        """Text as it comes, a verdict for each sentence, and a last one for the whole answer.
+
+        With `hold_back`, a sentence's text comes only once it has passed. Closing the stream
+        stops the generation.
+        """
+        return relay(self._stream(prompt, chat, on_flagged, hold_back, arguments).run)
+
+    def astream(
+        self,
+        prompt: PromptLike,
+        *,
+        chat: bool | None = None,
+        on_flagged: OnFlagged = "annotate",
+        hold_back: bool = False,
+        **arguments: Any,
+    ) -> AsyncGenerator[Chunk, None]:
+        """`stream`, for an event loop."""
+        return arelay(self._stream(prompt, chat, on_flagged, hold_back, arguments).run)
+
+    def _stream(
+        self,
+        prompt: PromptLike,
+        chat: bool | None,
+        on_flagged: OnFlagged,
+        hold_back: bool,
+        arguments: dict[str, Any],
+    ) -> Stream:
+        action = action_for(on_flagged)
+        return Stream(self._scorer, prompt, self._chat(chat), action, hold_back, arguments)
 
     def _chat(self, chat: object) -> bool:
         if chat is None:
@@ -109,20 +169,6 @@ class EPGSDetector:
             raise SettingsError(f"chat= takes True or False, not {chat!r}.")
         return chat
 
-    def _verdict(self, answer: str, outcome: Outcome) -> Verdict:
-        if isinstance(outcome, Evidence):
-            calibration = calibration_for(outcome.model_fingerprint, self._settings)
-            return judge(answer, outcome, calibration)
-        if isinstance(outcome, str):
-            return Verdict(answer=answer, kind=outcome, flagged=False)
-        log.warning("item_not_checked", error=type(outcome).__name__)
-        return Verdict(
-            answer=_printable(answer) if isinstance(answer, str) else "",
-            kind="error",
-            flagged=self._settings.on_error == "flag",
-            error=_printable(f"{type(outcome).__name__}: {outcome}"),
-        )
-
 
 def _as_list(name: str, values: object) -> list[Any]:
     if isinstance(values, str | bytes | Mapping | set) or not isinstance(values, Iterable):
@@ -130,8 +176,3 @@ def _as_list(name: str, values: object) -> list[Any]:
             f"{name} must be a list, not {type(values).__name__}. For one answer, use check."
         )
     return list(values)
-
-
-def _printable(text: str) -> str:
-    """Lone surrogates are one cause of errors, and would break the verdict's JSON."""
-    return text.encode(errors="replace").decode()

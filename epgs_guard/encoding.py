@@ -1,7 +1,7 @@
 """Prompt and answer → token ids, with each answer token's place in the answer."""
 
 import re
-from bisect import bisect_left, bisect_right
+from bisect import bisect_right
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,7 +12,7 @@ from tokenizers import Tokenizer
 
 from epgs_guard.errors import EmptyAnswerError, InputError, InputTooLongError, ModelError
 from epgs_guard.prompts import Prompt
-from epgs_guard.text.spans import Bounds
+from epgs_guard.text.spans import Bounds, overlapping
 
 # Text is refused before it is tokenised when it has more characters than this for each token
 # of the window. Prose has about 4.
@@ -26,6 +26,13 @@ class Rendered(NamedTuple):
     markup: str
 
 
+class Generated(NamedTuple):
+    """The tokens that an answer was generated as, and their characters in it."""
+
+    ids: list[int]
+    offsets: list[Bounds]
+
+
 @dataclass(frozen=True)
 class Encoding:
     ids: tuple[int, ...]
@@ -35,12 +42,8 @@ class Encoding:
 
     def positions(self, spans: Iterable[Bounds]) -> tuple[int, ...]:
         """The positions of all tokens that overlap any of the spans, in order."""
-        found: set[int] = set()
-        for span in spans:
-            first = bisect_right(self.offsets, span.start, key=lambda token: token.end)
-            stop = bisect_left(self.offsets, span.end, key=lambda token: token.start)
-            found.update(range(self.answer_start + first, self.answer_start + stop))
-        return tuple(sorted(found))
+        found = {index for span in spans for index in overlapping(self.offsets, span)}
+        return tuple(self.answer_start + index for index in sorted(found))
 
 
 class Encoder:
@@ -50,17 +53,17 @@ class Encoder:
                 f"{type(tokenizer).__name__} is not a tokenizer that reports offsets. "
                 "Pass the one that AutoTokenizer.from_pretrained(name) gives."
             )
-        self._tokenizer = tokenizer
+        self.tokenizer = tokenizer
         self.window = window
-        self._backend = self._copy_backend()
-        self._specials = {
+        self.backend = self._copy_backend()
+        self.specials = {
             token_id: token.content
-            for token_id, token in self._backend.get_added_tokens_decoder().items()
+            for token_id, token in self.backend.get_added_tokens_decoder().items()
             if token.special and token.content not in ("<think>", "</think>")
         }
-        by_length = sorted(self._specials.values(), key=len, reverse=True)
+        by_length = sorted(self.specials.values(), key=len, reverse=True)
         self.special_tokens = re.compile("|".join(map(re.escape, by_length)) or "(?!)")
-        sample = self._backend.encode("a")
+        sample = self.backend.encode("a")
         self._opening = sample.ids[: sample.special_tokens_mask.index(0)]
         self.has_chat_template = bool(tokenizer.chat_template)
         self._uses_think_tags = "</think>" in str(tokenizer.chat_template)
@@ -79,13 +82,22 @@ class Encoder:
             raise InputError("A message holds a special token that this chat template acts on.")
         return Rendered(text, markup)
 
-    def encode(self, prompt: Rendered, answer: str, bridge: str = "") -> Encoding:
-        """Tokenise prompt, bridge and answer as one text, as the model would have seen it."""
+    def encode(
+        self, prompt: Rendered, answer: str, bridge: str = "", generated: Generated | None = None
+    ) -> Encoding:
+        """Tokenise prompt, bridge and answer as one text, as the model would have seen it.
+
+        With `generated`, those very tokens stand for bridge and answer.
+        """
         lead = prompt.text + bridge
-        markup = prompt.markup + self._blank_specials(bridge + answer)
-        ids, offsets = self._tokenise(Rendered(lead + answer, markup))
-        is_raw = not self.special_tokens.match(prompt.markup)
-        opening = self._opening if is_raw else []
+        if generated:
+            ids, offsets = self._tokenise(prompt)
+            ids += generated.ids
+            offsets += [token.shifted(len(prompt.text)) for token in generated.offsets]
+        else:
+            markup = prompt.markup + self._blank_specials(bridge + answer)
+            ids, offsets = self._tokenise(Rendered(lead + answer, markup))
+        opening = self._opening_for(prompt)
         # Counted from the first visible character, so that it does not matter on which side of
         # the join a space stands. A token that straddles the join belongs to the answer.
         first_visible = len(lead) + len(answer) - len(answer.lstrip())
@@ -112,18 +124,24 @@ class Encoder:
             )
         return "", answer
 
-    def literal_ids(self, text: str) -> list[int]:
-        """The ids of raw text in which nothing counts as a special token."""
-        ids, _ = self._tokenise(Rendered(text, self._blank_specials(text)))
-        return [*self._opening, *ids]
+    def prompt_ids(self, prompt: Rendered) -> list[int]:
+        """The ids to generate from."""
+        ids = self._opening_for(prompt) + self._tokenise(prompt)[0]
+        if len(ids) >= self.window:
+            raise self._too_long(f"The prompt has {len(ids):,} tokens")
+        return ids
+
+    def literal(self, text: str) -> Rendered:
+        """Raw text in which nothing counts as a special token."""
+        return Rendered(text, self._blank_specials(text))
 
     def decode(self, ids: list[int]) -> str:
-        return str(self._backend.decode(ids))
+        return str(self.backend.decode(ids))
 
     @cached_property
     def line_end_ids(self) -> list[int]:
-        pieces = self._backend.decode_batch([[i] for i in range(self._backend.get_vocab_size())])
-        return [*self._specials, *(i for i, piece in enumerate(pieces) if "\n" in piece)]
+        pieces = self.backend.decode_batch([[i] for i in range(self.backend.get_vocab_size())])
+        return [*self.specials, *(i for i, piece in enumerate(pieces) if "\n" in piece)]
 
     def without_end_tokens(self, answer: str) -> str:
         """The answer without the white space and special tokens at its end."""
@@ -138,6 +156,10 @@ class Encoder:
         if (size := sum(map(len, texts))) > self.window * MAX_CHARACTERS_PER_TOKEN:
             raise self._too_long(f"The text has {size:,} characters")
 
+    def _opening_for(self, prompt: Rendered) -> list[int]:
+        """The tokenizer's BOS, unless the text brings its own opening, as a rendered chat does."""
+        return [] if self.special_tokens.match(prompt.markup) else self._opening
+
     def _too_long(self, size: str) -> InputTooLongError:
         return InputTooLongError(
             f"{size}, but the model's window is {self.window:,} tokens. Nothing was cut: "
@@ -149,11 +171,11 @@ class Encoder:
             rendered.text.encode()
         except UnicodeEncodeError:
             raise InputError("The text holds a lone surrogate. Decode it as UTF-8.") from None
-        tokens = self._backend.encode(rendered.text, add_special_tokens=False)
+        tokens = self.backend.encode(rendered.text, add_special_tokens=False)
         ids, offsets = [], []
         for token, (start, end) in zip(tokens.ids, tokens.offsets, strict=True):
             piece = rendered.text[start:end]
-            if token in self._specials and piece != rendered.markup[start:end]:
+            if token in self.specials and piece != rendered.markup[start:end]:
                 literal = self._literal_backend.encode(piece, add_special_tokens=False)
                 ids += literal.ids
                 offsets += [(start + a, start + b) for a, b in literal.offsets]
@@ -175,7 +197,7 @@ class Encoder:
     def _apply_template(self, messages: Any) -> str:
         try:
             return str(
-                self._tokenizer.apply_chat_template(
+                self.tokenizer.apply_chat_template(
                     messages, tokenize=False, add_generation_prompt=True
                 )
             )
@@ -190,7 +212,7 @@ class Encoder:
 
     def _copy_backend(self) -> Any:
         # The caller's backend keeps padding and truncation from its last call, in any thread.
-        backend = Tokenizer.from_str(self._tokenizer.backend_tokenizer.to_str())
+        backend = Tokenizer.from_str(self.tokenizer.backend_tokenizer.to_str())
         backend.no_padding()
         backend.no_truncation()
         return backend

@@ -1,5 +1,7 @@
 """Every error that the library raises on purpose."""
 
+from epgs_guard.verdict import Verdict
+
 
 class EPGSError(Exception):
     """Base of all errors from epgs-guard."""
@@ -31,3 +33,16 @@ class InputTooLongError(InputError):
 
 class CheckError(EPGSError, RuntimeError):
     """The input was fine, but measuring it failed."""
+
+
+class FlaggedAnswerError(EPGSError):
+    """An answer was flagged under `on_flagged="raise"`. The message never quotes the answer."""
+
+    def __init__(self, verdict: Verdict) -> None:
+        super().__init__(verdict)
+        self.verdict = verdict
+
+    def __str__(self) -> str:
+        if self.verdict.risk is None:
+            return f"The answer could not be checked. {self.verdict.error}"
+        return f"The answer was flagged as {self.verdict.kind}, with risk {self.verdict.risk:.2f}."

@@ -35,11 +35,11 @@ class Perturbation(Protocol):
 class EmbeddingNoise(Options):
     """Gaussian noise on the prompt's embeddings. Its defaults are the paper's."""
 
-    sigma: float = Field(0.1, gt=0)
+    sigma: float = Field(default=0.1, gt=0)
     relative: bool = False  # whether sigma counts in units of each embedding's own RMS
-    last_tokens: int | None = Field(None, ge=1)  # None is the whole prompt
-    draws: int = Field(1, ge=1, le=MAX_DRAWS)
-    seed: int = Field(0, ge=0)
+    last_tokens: int | None = Field(default=None, ge=1)  # None is the whole prompt
+    draws: int = Field(default=1, ge=1, le=MAX_DRAWS)
+    seed: int = Field(default=0, ge=0)
 
     def variants(self, prompt: str) -> list[Variant]:
         return [
@@ -51,9 +51,9 @@ class EmbeddingNoise(Options):
 class Dropout(Options):
     """Dropout on each block's contribution, which needs no dropout layers in the model."""
 
-    rate: float = Field(0.3, gt=0, lt=1)
-    draws: int = Field(1, ge=1, le=MAX_DRAWS)
-    seed: int = Field(0, ge=0)
+    rate: float = Field(default=0.3, gt=0, lt=1)
+    draws: int = Field(default=1, ge=1, le=MAX_DRAWS)
+    seed: int = Field(default=0, ge=0)
 
     def variants(self, prompt: str) -> list[Variant]:
         return [
@@ -64,7 +64,7 @@ class Dropout(Options):
 class TextPrefix(Options):
     """Some text in front of the prompt."""
 
-    text: str = Field("Please answer this: ", min_length=1)
+    text: str = Field(default="Please answer this: ", min_length=1)
 
     def variants(self, prompt: str) -> list[Variant]:
         return [Variant(self.text + ("" if self.text[-1].isspace() else " ") + prompt)]

@@ -1,47 +1,52 @@
 """Prompt and answer → the readings that the engine must measure."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from operator import index
-from typing import Literal
+from dataclasses import dataclass, replace
+from functools import partial
 
-from epgs_guard.encoding import Encoder, Encoding, Rendered
-from epgs_guard.engine.readings import Disturbance, Reading
+from epgs_guard.encoding import Encoder, Encoding, Generated, Rendered
+from epgs_guard.engine.readings import Disturbance, Job, Reading
 from epgs_guard.errors import CheckError, EmptyAnswerError, InputTooLongError, InputTypeError
 from epgs_guard.maskers import Masker
+from epgs_guard.masking import Mask, MaskedClaim, Unscored, apply_masker
 from epgs_guard.perturbations import Perturbation
 from epgs_guard.prompts import Prompt, read_prompt
-from epgs_guard.text.claims import Claim, find_claims
-from epgs_guard.text.small_talk import abstains, claim_sentences
-from epgs_guard.text.spans import Bounds, tidy
+from epgs_guard.text.spans import Bounds
 
 # A model that wanted to open with "The film…" finds a bare right answer very unlikely. After
 # these words it expects the claim alone, whatever sentence the claim came in.
 FRAME = "In a word: "
 MAX_FRAMED_CLAIMS = 4
 
-Unscored = Literal["abstained", "no_claims"]
-
 
 @dataclass(frozen=True)
-class PlannedClaim:
-    claim: Claim
-    span: int  # index into `Plan.spans`
-    positions: tuple[int, ...]  # of its tokens in the clean reading
+class Item:
+    """What to check. Prompt and answer are as the user gave them, and may be of any type."""
+
+    prompt: object
+    answer: object
+    chat: bool
+    generated: Generated | None = None
+    # A stream judges the answer so far from this offset on, and knows if claims came before.
+    since: int | None = None
+    opens: bool = True
 
 
 @dataclass(frozen=True)
 class Plan:
     spans: list[Bounds]  # offsets into the answer as given
-    claims: list[PlannedClaim]
-    clean: Reading
-    perturbed: list[Reading]
+    claims: list[MaskedClaim]
+    # Each is a clean reading followed by its perturbed ones: of all masked tokens, and of those
+    # in the opening sentence. For most answers the two are the same.
+    masked: Job
+    opening: Job | None
     framed: list[Reading]  # one for each of the first claims
 
     @property
-    def readings(self) -> list[Reading]:
-        return [self.clean, *self.perturbed, *self.framed]
+    def jobs(self) -> list[Job]:
+        extra = [self.opening] if self.opening and self.opening is not self.masked else []
+        return [self.masked, *extra, *([reading] for reading in self.framed)]
 
 
 class Planner:
@@ -50,32 +55,35 @@ class Planner:
         self._masker = masker
         self._perturbation = perturbation
 
-    def plan(self, given_prompt: object, answer: object, chat: bool) -> Plan | Unscored:
+    def plan(self, item: Item) -> Plan | Unscored:
         encoder = self._encoder
-        prompt = read_prompt(given_prompt, chat and encoder.has_chat_template)
+        prompt = read_prompt(item.prompt, item.chat and encoder.has_chat_template)
         rendered = encoder.render(prompt)
-        reasoning, final = self._final_answer(rendered, answer)
-        encoding = encoder.encode(rendered, final, reasoning)
+        reasoning, final = self._final_answer(rendered, item.answer)
+        encode = partial(encoder.encode, answer=final, bridge=reasoning, generated=item.generated)
+        encoding = encode(rendered)
+
         # Without its special tokens, a rendered chat reads like any other text.
         asked = encoder.special_tokens.sub("\n", prompt.text)
-        if not claim_sentences(asked, final):
-            return "abstained" if abstains(final) else "no_claims"
+        since = item.since and max(item.since - len(reasoning), 0)
+        mask = apply_masker(self._masker, asked, final, encoding, since)
+        if not isinstance(mask, Mask):
+            return mask
 
-        spans = [span for span in self._spans(asked, final) if encoding.positions([span])]
-        spans = spans or tidy([Bounds(0, len(final))], final)
-        claims = [
-            PlannedClaim(claim, span, positions)
-            for span, claim in _claims_within(spans, find_claims(asked, final))
-            if (positions := encoding.positions([claim.bounds]))
-        ]
-        if not claims:
-            raise EmptyAnswerError("The tokenizer drops every character of this answer.")
+        copies = [(encoding, None), *self._perturbed(prompt, encoding, encode)]
+        masked = opening = [_reading(copy, mask.spans, how) for copy, how in copies]
+        if len(mask.opening) < len(mask.claims):
+            opening = [_reading(copy, mask.opening, how) for copy, how in copies]
+        to_frame = [claim.of(final) for claim in mask.opening[:MAX_FRAMED_CLAIMS]]
+        framed = self._framed(rendered, reasoning, to_frame) if item.opens else []
+        if item.opens and not framed:
+            opening[0] = replace(opening[0], wants_state=True)
         return Plan(
-            spans=[span.shifted(len(reasoning)) for span in spans],
-            claims=claims,
-            clean=_reading(encoding, spans),
-            perturbed=self._perturbed(prompt, encoding, reasoning, final, spans),
-            framed=self._framed(rendered, reasoning, final, claims),
+            spans=[span.shifted(len(reasoning)) for span in mask.spans],
+            claims=mask.claims,
+            masked=masked,
+            opening=opening if item.opens else None,
+            framed=framed,
         )
 
     def _final_answer(self, prompt: Rendered, answer: object) -> tuple[str, str]:
@@ -93,50 +101,30 @@ class Planner:
             )
         return reasoning, final
 
-    def _spans(self, asked: str, answer: str) -> list[Bounds]:
-        found = self._masker.spans(asked, answer)
-        try:
-            spans = [Bounds(index(start), index(end)) for start, end in found]
-        except (TypeError, ValueError) as error:
-            raise CheckError("A masker must return (start, end) pairs of integers.") from error
-        for start, end in spans:
-            if not 0 <= start <= end <= len(answer):
-                raise CheckError(
-                    f"The masker returned ({start}, {end}) for an answer of {len(answer)} "
-                    "characters. Its offsets must lie within the answer."
-                )
-        return tidy(spans, answer)
-
     def _perturbed(
-        self, prompt: Prompt, clean: Encoding, reasoning: str, answer: str, spans: list[Bounds]
-    ) -> list[Reading]:
-        readings = []
-        for text, disturbance in self._perturbation.variants(prompt.text):
-            encoding = clean
-            if text != prompt.text:
-                rendered = self._encoder.render(prompt.with_text(text))
-                encoding = self._encoder.encode(rendered, answer, reasoning)
-            readings.append(_reading(encoding, spans, disturbance))
-        if not readings:
+        self, prompt: Prompt, clean: Encoding, encode: Callable[[Rendered], Encoding]
+    ) -> list[tuple[Encoding, Disturbance | None]]:
+        variants = self._perturbation.variants(prompt.text)
+        if not variants:
             raise CheckError("A perturbation must return at least one Variant.")
-        return readings
+        render = self._encoder.render
+        return [
+            (clean if text == prompt.text else encode(render(prompt.with_text(text))), disturbance)
+            for text, disturbance in variants
+        ]
 
-    def _framed(
-        self, prompt: Rendered, reasoning: str, answer: str, claims: Sequence[PlannedClaim]
-    ) -> list[Reading]:
+    def _framed(self, prompt: Rendered, reasoning: str, claims: Sequence[str]) -> list[Reading]:
         lead = prompt.text + reasoning
         if lead.rstrip().endswith(":"):
             return []  # A prompt that ends in "Answer:" has set its own frame.
         bridge = reasoning + ("" if lead.endswith("\n") else "\n") + FRAME
         readings = []
-        # The frame only ever lowers a risk, so an answer at the window's edge can do without.
+        # An answer at the window's edge is judged without the frame, rather than refused.
         with suppress(InputTooLongError):
-            for planned in claims[:MAX_FRAMED_CLAIMS]:
-                if planned.claim.sentence != claims[0].claim.sentence:
-                    break
-                text = planned.claim.bounds.of(answer)
-                encoding = self._encoder.encode(prompt, text, bridge)
-                readings.append(_reading(encoding, [Bounds(0, len(text))]))
+            for claim in claims:
+                encoding = self._encoder.encode(prompt, claim, bridge)
+                reading = _reading(encoding, [Bounds(0, len(claim))])
+                readings.append(replace(reading, wants_state=True))
         return readings
 
 
@@ -144,21 +132,3 @@ def _reading(
     encoding: Encoding, spans: Sequence[Bounds], disturbance: Disturbance | None = None
 ) -> Reading:
     return Reading(encoding.ids, encoding.answer_start, encoding.positions(spans), disturbance)
-
-
-def _claims_within(spans: Sequence[Bounds], claims: Sequence[Claim]) -> list[tuple[int, Claim]]:
-    """The claims cut to the masker's spans. A span that holds none is a claim itself.
-
-    Judging claims rather than spans lets one calibration serve every masker.
-    """
-    within: list[tuple[int, Claim]] = []
-    for number, span in enumerate(spans):
-        cut = [
-            claim._replace(bounds=Bounds(start, end))
-            for claim in claims
-            if (start := max(span.start, claim.bounds.start))
-            < (end := min(span.end, claim.bounds.end))
-        ]
-        sentence = within[-1][1].sentence if within else 0
-        within += [(number, claim) for claim in cut or [Claim(span, sentence, is_name=True)]]
-    return within

@@ -6,9 +6,11 @@ from typing import Any
 from epgs_guard import maskers, perturbations
 from epgs_guard.encoding import Encoder
 from epgs_guard.engine.engine import Engine
-from epgs_guard.errors import CheckError, EPGSError, InputTooLongError
+from epgs_guard.engine.transcript import Transcript
+from epgs_guard.errors import CheckError, EPGSError
 from epgs_guard.evidence import Evidence, gather_evidence
-from epgs_guard.planning import Plan, Planner, Unscored
+from epgs_guard.masking import Unscored
+from epgs_guard.planning import Item, Plan, Planner
 from epgs_guard.settings import Settings
 
 # Items measured in one turn at the engine. Other threads get theirs in between.
@@ -20,23 +22,24 @@ Outcome = Evidence | Unscored | EPGSError
 
 class Scorer:
     def __init__(self, model: Any, tokenizer: Any, settings: Settings) -> None:
+        self.settings = settings
         self.engine = Engine(
             model, settings.location, settings.engine == "tuned", settings.cache_bytes
         )
-        self._encoder = Encoder(tokenizer, self.engine.window)
+        self.encoder = Encoder(tokenizer, self.engine.window)
         masker, perturbation = settings.masker, settings.perturbation
         if isinstance(masker, str):
             masker = maskers.NAMED[masker](self._complete)
         if isinstance(perturbation, str):
             perturbation = perturbations.NAMED[perturbation](self._complete)
-        self._planner = Planner(self._encoder, masker, perturbation)
+        self._planner = Planner(self.encoder, masker, perturbation)
 
-    def score(self, items: Sequence[tuple[object, object]], chat: bool) -> list[Outcome]:
+    def score(self, items: Sequence[Item], transcript: Transcript | None = None) -> list[Outcome]:
         outcomes: dict[int, Outcome] = {}
         plans: dict[int, Plan] = {}
-        for number, (prompt, answer) in enumerate(items):
+        for number, item in enumerate(items):
             try:
-                plan = self._planner.plan(prompt, answer, chat)
+                plan = self._planner.plan(item)
             except Exception as error:
                 outcomes[number] = _typed(error)
             else:
@@ -45,37 +48,33 @@ class Scorer:
                 else:
                     outcomes[number] = plan
         # Sorted, items that begin alike meet before their prefix can be evicted.
-        order = sorted(plans, key=lambda number: plans[number].clean.ids)
+        order = sorted(plans, key=lambda number: plans[number].masked[0].ids)
         for start in range(0, len(order), ITEMS_PER_TURN):
             turn = order[start : start + ITEMS_PER_TURN]
-            outcomes.update(zip(turn, self._measure([plans[n] for n in turn]), strict=True))
+            measured = self._measure([plans[number] for number in turn], transcript)
+            outcomes.update(zip(turn, measured, strict=True))
         return [outcomes[number] for number in range(len(items))]
 
-    def _measure(self, plans: Sequence[Plan]) -> list[Outcome]:
+    def _measure(self, plans: Sequence[Plan], transcript: Transcript | None) -> list[Outcome]:
         try:
-            fingerprint, measurements = self.engine.measure([plan.readings for plan in plans])
+            fingerprint, measured = self.engine.measure([plan.jobs for plan in plans], transcript)
             return [
-                gather_evidence(plan, measurement, fingerprint)
-                for plan, measurement in zip(plans, measurements, strict=True)
+                gather_evidence(plan, measurements, fingerprint)
+                for plan, measurements in zip(plans, measured, strict=True)
             ]
         except Exception as error:
             if len(plans) == 1:
                 return [_typed(error)]
         # Halving isolates the item at fault, and also recovers from running out of memory.
         middle = len(plans) // 2
-        return self._measure(plans[:middle]) + self._measure(plans[middle:])
+        return self._measure(plans[:middle], transcript) + self._measure(plans[middle:], transcript)
 
     def _complete(self, text: str) -> str:
         """The rest of the line, as the model writes it."""
-        ids = self._encoder.literal_ids(text)
-        if len(ids) + MAX_COMPLETION_TOKENS > self.engine.window:
-            raise InputTooLongError(
-                "One sentence is too long for the model to reword or extract from. "
-                "Use the default masker and perturbation."
-            )
-        stop_ids = self._encoder.line_end_ids
-        return self._encoder.decode(
-            self.engine.continue_greedily(ids, MAX_COMPLETION_TOKENS, stop_ids)
+        ids = self.encoder.prompt_ids(self.encoder.literal(text))
+        limit = min(MAX_COMPLETION_TOKENS, self.engine.window - len(ids))
+        return self.encoder.decode(
+            self.engine.continue_greedily(ids, limit, self.encoder.line_end_ids)
         )
 
 

@@ -30,7 +30,7 @@ class Settings(Options):
     chat: StrictBool = True
     on_error: Literal["flag", "pass"] = "flag"
     engine: Literal["tuned", "plain"] = "tuned"
-    cache_bytes: int = Field(1024**3, ge=0, strict=True)
+    cache_bytes: int = Field(default=1024**3, ge=0, strict=True)
 
     @field_validator(*_PLUGGABLE, mode="before")
     @classmethod

@@ -41,6 +41,7 @@ class CalibrationInfo(Result):
     name: str
     threshold: float  # a risk above it is flagged
     base_rate: float  # the share of wrong answers that `risk` assumes
+    guaranteed: bool = False  # whether the threshold's false-alarm rate is known to hold
 
 
 class Verdict(Result):
@@ -55,3 +56,27 @@ class Verdict(Result):
     spans: tuple[Span, ...] = ()
     calibration: CalibrationInfo | None = None
     error: str | None = None
+    attempts: int = 1  # how many answers this one was chosen from
+    withheld: "Verdict | None" = None  # set when `answer` is a fallback text in place of this
+
+    @classmethod
+    def not_checked(cls, answer: object, error: Exception, flagged: bool) -> "Verdict":
+        return cls(
+            answer=_printable(answer) if isinstance(answer, str) else "",
+            kind="error",
+            flagged=flagged,
+            error=_printable(f"{type(error).__name__}: {error}"),
+        )
+
+
+class Chunk(Result):
+    """A step of a stream: text to show, a verdict, or both."""
+
+    text: str = ""
+    verdict: Verdict | None = None  # on a sentence, or on the whole answer if `final`
+    final: bool = False
+
+
+def _printable(text: str) -> str:
+    """Lone surrogates are one cause of errors, and would break the verdict's JSON."""
+    return text.encode(errors="replace").decode()

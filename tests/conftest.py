@@ -4,6 +4,7 @@ from hypothesis import settings
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from epgs_guard import EPGSDetector
+from epgs_guard.engine.trunk import compute_runs
 from tests.support import GPT2, SMOL, tiny_model
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60)
@@ -36,5 +37,23 @@ def detector(smol):
 
 
 @pytest.fixture(scope="session")
+def medium():
+    return EPGSDetector.from_pretrained("HuggingFaceTB/SmolLM2-360M-Instruct", dtype="float32")
+
+
+@pytest.fixture(scope="session")
 def tiny_detector(tokenizer):
     return EPGSDetector(tiny_model(), tokenizer)
+
+
+@pytest.fixture
+def trunk_tokens(monkeypatch):
+    """Counts the tokens that checks send through the model's lower blocks."""
+    counts = []
+
+    def counting(anatomy, block, new_runs):
+        counts.append(sum(len(new.positions) for new in new_runs))
+        compute_runs(anatomy, block, new_runs)
+
+    monkeypatch.setattr("epgs_guard.engine.tuned.compute_runs", counting)
+    return counts

@@ -32,6 +32,9 @@ def tiny_model(model_type="llama", attention="sdpa", **overrides):
     }
     settings = {name: value for name, value in (sizes | overrides).items() if value is not None}
     torch.manual_seed(0)
+    if model_type == "gemma3":
+        vision = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2}
+        settings = {"text_config": settings, "vision_config": vision, "mm_tokens_per_image": 4}
     config = AutoConfig.for_model(model_type, **settings)
     return AutoModelForCausalLM.from_config(config, attn_implementation=attention).eval()
 
@@ -46,3 +49,19 @@ def assert_same_scores(verdict, expected, rel=1e-3):
 
 def texts(verdict):
     return [span.text for span in verdict.spans]
+
+
+def scripted(tokenizer, *answers):
+    """Arguments for `generate` that make a model write these texts or ids, one for each call."""
+    scripts = [tokenizer(a).input_ids if isinstance(a, str) else a for a in answers]
+    state = {"length": None, "left": []}
+
+    def force(ids, scores):
+        if state["length"] != ids.shape[1] - 1 or not state["left"]:
+            state["left"] = [*scripts.pop(0), tokenizer.eos_token_id]
+        state["length"] = ids.shape[1]
+        forced = torch.full_like(scores, -torch.inf)
+        forced[:, state["left"].pop(0)] = 0
+        return forced
+
+    return {"logits_processor": [force], "max_new_tokens": 1 + max(map(len, scripts))}

@@ -16,6 +16,7 @@ SLIDING = {"sliding_window": 6, "use_sliding_window": True, "max_window_layers":
 NO_GROUPED_HEADS = {"num_key_value_heads": None, "head_dim": None}
 OVERRIDES = {
     "gemma2": {"sliding_window": 6, "attn_logit_softcapping": 0.5},
+    "gemma3": {"sliding_window": 6},
     "gemma3_text": {"sliding_window": 6},
     "gpt2": NO_GROUPED_HEADS,
     "gpt_neox": NO_GROUPED_HEADS,

@@ -38,6 +38,7 @@ def test_claims(prompt, answer, expected):
         ("I’m sorry, but I don’t have enough information to answer that", "abstained"),
         ("I am not sure who directed Jaws.", "abstained"),
         ("Hi! How can I help?", "no_claims"),
+        ("Hello! 😊", "no_claims"),
         ("Which version do you mean?", "no_claims"),
         ("You're welcome! Let me know if you have any other questions.", "no_claims"),
         ("```python\nprint(1)\n```", "no_claims"),
@@ -66,6 +67,6 @@ def test_a_claim_cannot_hide_behind_small_talk(tiny_detector, answer):
     assert any("Scott" in text for text in texts(tiny_detector.check("Who directed Jaws?", answer)))
 
 
-@pytest.mark.parametrize("title", ["Hello", "Thank You.", "It", "The Who", "Jaws"])
+@pytest.mark.parametrize("title", ["Hello", "Thank You.", "It", "The Who", "Jaws", "∞"])
 def test_titles_and_echoes_are_scored(tiny_detector, title):
     assert tiny_detector.check("What came after Jaws?", title).risk is not None

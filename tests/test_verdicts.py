@@ -7,17 +7,11 @@ from pydantic import ValidationError
 
 from benchmarks.everyday import everyday_answers
 from epgs_guard import EPGSDetector, Verdict
-from epgs_guard import detector as detector_module
 from epgs_guard.calibration.shipped import calibration_for
 from epgs_guard.loading import fastest_dtype
 from tests.support import JAWS, assert_same_scores, texts, tiny_model
 
 QUESTION = JAWS[0]
-
-
-@pytest.fixture(scope="module")
-def medium():
-    return EPGSDetector.from_pretrained("HuggingFaceTB/SmolLM2-360M-Instruct", dtype="float32")
 
 
 @pytest.mark.parametrize(
@@ -62,7 +56,7 @@ def test_a_flagged_answer_that_the_model_would_repeat_is_stubborn(detector, monk
     flags_all = calibration.model_copy(
         update={"info": calibration.info.model_copy(update={"threshold": 0.0})}
     )
-    monkeypatch.setattr(detector_module, "calibration_for", lambda *_: flags_all)
+    monkeypatch.setattr("epgs_guard.checking.calibration_for", lambda *_: flags_all)
     prompt = "The first president of the United States was George"
     assert detector.check(prompt, " Washington", chat=False).kind == "stubborn"
     assert detector.check(prompt, " Clooney", chat=False).kind == "transient"

@@ -1,7 +1,9 @@
 """Fitting a head and its threshold to labelled evidence."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -9,39 +11,59 @@ from scipy.special import logit
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GroupKFold
 
-from epgs_guard.calibration.features import features, sentences_of
-from epgs_guard.calibration.head import Head
+from epgs_guard.calibration.features import sentences_of
+from epgs_guard.calibration.head import Head, Term
 from epgs_guard.calibration.judging import answer_risk
 from epgs_guard.evidence import Evidence
 
 FOLDS = 5
+INVERSE_PENALTY = 0.3
+# The whole hidden state is penalised like one feature of this scale. Chosen by cross-validation.
+PROBE_SCALE = 1.5
 
 
 class Example(NamedTuple):
     evidence: Evidence
     wrong: bool
+    source: str  # the set of questions that it comes from
     question: str  # answers to one question stay in one fold
 
 
 def fit_head(examples: Sequence[Example], names: Sequence[str], base_rate: float) -> Head:
     """A head whose risk assumes `base_rate`, whatever share of the examples is wrong."""
-    # The label of a longer answer is put down to its most surprising sentence.
-    rows = [
-        max(
-            (features(claims, example.evidence) for claims in sentences_of(example.evidence)),
-            key=lambda row: row["surprise"],
-        )
-        for example in examples
-    ]
-    table = np.array([[row[name] for name in names] for row in rows])
-    mean, spread = table.mean(0), table.std(0) + 1e-9
-    regression = LogisticRegression(class_weight="balanced")
-    regression.fit((table - mean) / spread, [example.wrong for example in examples])
-    weights = regression.coef_[0] / spread
-    return Head(
-        weights=dict(zip(names, weights.tolist(), strict=True)),
-        intercept=regression.intercept_[0] - weights @ mean + logit(base_rate),
+    # These are answers to questions, and the label is for the sentence that answers.
+    sentences = [sentences_of(example.evidence)[0] for example in examples]
+    plain_names = [name for name in names if name != "probe"]
+    table = np.array([itemgetter(*plain_names)(sentence.features()) for sentence in sentences])
+    scale = np.ones(len(plain_names))
+    if "probe" in names:
+        states = np.array([sentence.opening and sentence.opening.state for sentence in sentences])
+        table = np.hstack([table, states])
+        scale = np.append(scale, [PROBE_SCALE / math.sqrt(states.shape[1])] * states.shape[1])
+    mean = table.mean(0)
+    scale /= table.std(0) + 1e-9
+    regression = LogisticRegression(C=INVERSE_PENALTY, max_iter=1000)
+    regression.fit(
+        (table - mean) * scale, [example.wrong for example in examples], _balance(examples)
     )
+
+    weights, count = regression.coef_[0] * scale, len(plain_names)
+    terms = {name: Term(weight=weights[i], centre=mean[i]) for i, name in enumerate(plain_names)}
+    probe = weights[count:].round(4)
+    if probe.size:
+        terms["probe"] = Term(weight=1, centre=probe @ mean[count:])
+    intercept = regression.intercept_[0] + logit(base_rate)
+    return Head(terms=terms, intercept=intercept, probe=probe.tolist() or None)
+
+
+def _balance(examples: Sequence[Example]) -> list[float]:
+    """Weights under which half of each source is wrong.
+
+    Otherwise the probe learns which kind of question tends to be hard, not which answer is wrong.
+    """
+    sources = Counter(example.source for example in examples)
+    classes = Counter((example.source, example.wrong) for example in examples)
+    return [sources[e.source] / (2 * classes[e.source, e.wrong]) for e in examples]
 
 
 def held_out_risks(

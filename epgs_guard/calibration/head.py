@@ -1,18 +1,32 @@
 """A calibration: a logistic head over features, and a threshold on its risk."""
 
+import numpy as np
 from scipy.special import expit
 
-from epgs_guard.calibration.features import Features
+from epgs_guard.calibration.features import Sentence
 from epgs_guard.verdict import CalibrationInfo, Result
 
 
-class Head(Result):
-    weights: dict[str, float]
-    intercept: float
+class Term(Result):
+    weight: float
+    centre: float  # a feature that was not measured counts as this, its usual value
 
-    def risk(self, features: Features) -> float:
-        terms = (weight * features[name] for name, weight in self.weights.items())
-        return float(expit(self.intercept + sum(terms)))
+
+class Head(Result):
+    terms: dict[str, Term]
+    intercept: float
+    # The feature "probe" is the hidden state's component along this direction.
+    probe: list[float] | None = None
+
+    def risk(self, sentence: Sentence) -> float:
+        features = sentence.features()
+        if self.probe and sentence.opening and sentence.opening.state:
+            features["probe"] = float(np.dot(self.probe, sentence.opening.state))
+        evidence = sum(
+            term.weight * (features.get(name, term.centre) - term.centre)
+            for name, term in self.terms.items()
+        )
+        return float(expit(self.intercept + evidence))
 
 
 class Calibration(Result):

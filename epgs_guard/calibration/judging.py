@@ -2,7 +2,7 @@
 
 import math
 
-from epgs_guard.calibration.features import WeighedClaim, features, sentences_of
+from epgs_guard.calibration.features import WeighedClaim, sentences_of
 from epgs_guard.calibration.head import Calibration, Head
 from epgs_guard.evidence import Evidence
 from epgs_guard.verdict import Kind, Span, Verdict
@@ -13,7 +13,7 @@ STUBBORN_NLL = math.log(2)
 
 def answer_risk(evidence: Evidence, head: Head) -> float:
     """An answer is as risky as its riskiest sentence."""
-    return max(head.risk(features(claims, evidence)) for claims in sentences_of(evidence))
+    return max(head.risk(sentence) for sentence in sentences_of(evidence))
 
 
 def judge(answer: str, evidence: Evidence, calibration: Calibration) -> Verdict:
@@ -52,8 +52,8 @@ def _span_risks(evidence: Evidence, head: Head) -> list[float]:
     risks = [0.0] * len(evidence.spans)
     for sentence in sentences_of(evidence):
         by_span: dict[int, list[WeighedClaim]] = {}
-        for claim in sentence:
+        for claim in sentence.claims:
             by_span.setdefault(claim.span, []).append(claim)
         for span, claims in by_span.items():
-            risks[span] = max(risks[span], head.risk(features(claims, evidence)))
+            risks[span] = max(risks[span], head.risk(sentence._replace(claims=claims)))
     return risks

@@ -55,9 +55,14 @@ class Anatomy:
             raise self._missing("list of blocks")
         return max(lists, key=lambda blocks: sum(p.numel() for p in blocks.parameters()))
 
+    @property
+    def state_block(self) -> int:
+        """The block whose input tells most about an answer's truth: two thirds of the way up."""
+        return 2 * len(self.blocks) // 3
+
     @cached_property
     def final_norm(self) -> nn.Module:
-        norms = [
+        norms: list[nn.Module] = [
             module
             for name, module in self.model.get_decoder().named_children()
             if "norm" in type(module).__name__.lower() and "emb" not in name

@@ -24,13 +24,13 @@ def speed_up_linears(model: nn.Module) -> None:
             and layer.weight.is_cpu
             and layer.weight.dtype == torch.float32
         ):
-            layer.forward = partial(_linear, layer.weight, layer.bias)
+            vars(layer)["forward"] = partial(_linear, layer.weight, layer.bias)
 
 
 def _linear(weight: Tensor, bias: Tensor | None, inputs: Tensor) -> Any:
     if inputs.shape[:-1].numel() > FEW_ROWS:
         return nn.functional.linear(inputs, weight, bias)
-    return _OneDnnLinear.apply(inputs, weight, bias)
+    return _OneDnnLinear.apply(inputs, weight, bias)  # type: ignore[no-untyped-call]
 
 
 class _OneDnnLinear(torch.autograd.Function):

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import islice
 from typing import Any, NamedTuple
 
 import torch
@@ -13,7 +14,8 @@ from epgs_guard.engine.anatomy import Anatomy, unwrap
 from epgs_guard.engine.plain import PlainPath
 from epgs_guard.engine.prefix_cache import PrefixCache
 from epgs_guard.engine.private_copy import keep_loaded, private_copy
-from epgs_guard.engine.readings import Job, Measurement
+from epgs_guard.engine.readings import Bundle, Measurement
+from epgs_guard.engine.transcript import Transcript
 from epgs_guard.locations import Location, find_module
 from epgs_guard.logs import log
 
@@ -23,7 +25,7 @@ DEFAULT_WINDOW = 32_768
 
 class Measured(NamedTuple):
     fingerprint: str  # of the model as it was measured
-    measurements: list[Measurement]
+    measurements: list[list[Measurement]]
 
 
 class Engine:
@@ -44,22 +46,56 @@ class Engine:
             pass  # Builds the path now, so that a bad location fails before the first check.
 
     @property
+    def device(self) -> torch.device:
+        return Anatomy(self._model).device
+
+    @property
+    def generation_config(self) -> Any:
+        return self._model.generation_config
+
+    @property
     def path_name(self) -> str:
         return self._path.name
 
-    def measure(self, jobs: Sequence[Job]) -> Measured:
+    def measure(self, bundles: Sequence[Bundle], transcript: Transcript | None = None) -> Measured:
         with self._exclusive():
-            return Measured(self._fingerprint, self._path.measure(jobs))
+            if transcript and transcript.source is self._path:
+                assert isinstance(self._path, tuned.TunedPath)
+                flat = iter(self._path.measure(bundles, transcript))
+            else:
+                flat = iter(self._path.measure(bundles))
+            return Measured(self._fingerprint, [list(islice(flat, len(b))) for b in bundles])
+
+    @contextmanager
+    def generator(self, record: bool) -> Iterator[tuple[Any, Transcript | None]]:
+        """Lend a private copy to generate with, and a transcript of the states that it computes.
+
+        Generating does not hold up checks, or other generations.
+        """
+        with self._exclusive():
+            path, idle = self._path, self._idle_generators
+            anatomy = idle.pop() if idle else Anatomy(private_copy(self._model))
+        anatomy.model.generation_config = self._model.generation_config
+        # Under autocast the states would be of lower precision than the engine's own.
+        record = record and not torch.is_autocast_enabled(anatomy.device.type)
+        try:
+            if record and isinstance(path, tuned.TunedPath):
+                transcript = Transcript(source=path)
+                with transcript.recording(anatomy, path.block):
+                    yield anatomy.model, transcript
+            else:
+                yield anatomy.model, None
+        finally:
+            idle.append(anatomy)
 
     def continue_greedily(self, ids: Sequence[int], limit: int, stop_ids: list[int]) -> list[int]:
-        with self._exclusive():
-            anatomy = Anatomy(private_copy(self._model))
+        with self.generator(record=False) as (model, _):
             # The model's own configuration could turn on sampling or penalties.
-            anatomy.model.generation_config = GenerationConfig(
+            model.generation_config = GenerationConfig(
                 max_new_tokens=limit, eos_token_id=stop_ids, pad_token_id=stop_ids[0]
             )
-            inputs = torch.tensor([ids], device=anatomy.device)
-            output = anatomy.model.generate(inputs, attention_mask=torch.ones_like(inputs))
+            inputs = torch.tensor([ids], device=self.device)
+            output = model.generate(inputs, attention_mask=torch.ones_like(inputs))
         return list(output[0, len(ids) :].tolist())
 
     def clear_cache(self) -> None:
@@ -73,12 +109,13 @@ class Engine:
             self._lock,
             torch.inference_mode(False),
             torch.enable_grad(),
-            torch.autocast(Anatomy(self._model).device.type, enabled=False),
+            torch.autocast(self.device.type, enabled=False),
         ):
             state = identity.fingerprint(self._model), identity.storage_state(self._model)
             if state != (self._fingerprint, self._storage_state):
                 self.cache.clear()
                 self._path = self._build_path()
+                self._idle_generators: list[Anatomy] = []
                 self._fingerprint, self._storage_state = state
             yield
 

@@ -32,6 +32,14 @@ def exit_before(block: nn.Module) -> Iterator[None]:
 
 
 @contextmanager
+def inputs_of(block: nn.Module) -> Iterator[list[Tensor]]:
+    """A list that gains the block's hidden states each time that it is called."""
+    inputs: list[Tensor] = []
+    with block.register_forward_pre_hook(lambda _, args: inputs.append(args[0])):
+        yield inputs
+
+
+@contextmanager
 def enter_at(blocks: nn.ModuleList, index: int, hidden: Tensor) -> Iterator[None]:
     """Skip the blocks below `index`, and give that one `hidden` as its input."""
     with ExitStack() as stack:

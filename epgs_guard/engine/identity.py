@@ -23,7 +23,7 @@ def fingerprint(model: nn.Module) -> str:
         for key, weight in module._parameters.items():
             if weight is not None:
                 description.append(f"{name}.{key}{tuple(weight.shape)}")
-                if not weight.is_meta and weight.dim():
+                if _is_readable(weight) and weight.dim():
                     samples.append(weight.data[(0,) * (weight.dim() - 1)][:SAMPLED_VALUES])
     digest = hashlib.sha256("\n".join(description).encode())
     if samples:
@@ -37,6 +37,10 @@ def storage_state(model: nn.Module) -> Hashable:
     return tuple(
         (weight.data_ptr(), weight._version)
         for weight in model.parameters()
-        # Offloaded weights come and go while the caller runs the model.
-        if not weight.is_meta and not weight.is_inference()
+        if _is_readable(weight) and not weight.is_inference()
     )
+
+
+def _is_readable(weight: nn.Parameter) -> bool:
+    """Offloaded weights have no values at hand, and quantised ones may not allow indexing."""
+    return type(weight) is nn.Parameter and not weight.is_meta

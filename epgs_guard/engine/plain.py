@@ -12,9 +12,10 @@ from torch import Tensor, nn
 
 from epgs_guard.engine.anatomy import Anatomy
 from epgs_guard.engine.disturbances import Placement, disturbing
+from epgs_guard.engine.hooks import inputs_of
 from epgs_guard.engine.inner_products import precise_sum
 from epgs_guard.engine.likelihood import score_targets
-from epgs_guard.engine.readings import Job, Measurement, Reading, TokenScore
+from epgs_guard.engine.readings import Bundle, Job, Measurement, Reading, TokenScore
 from epgs_guard.errors import ModelError
 
 
@@ -33,18 +34,20 @@ class PlainPath:
         forward = inspect.signature(type(anatomy.model).forward)
         self._selects_logits = "logits_to_keep" in forward.parameters
 
-    def measure(self, jobs: Sequence[Job]) -> list[Measurement]:
-        return [self._measure(job) for job in jobs]
+    def measure(self, bundles: Sequence[Bundle]) -> list[Measurement]:
+        return [self._measure(job) for bundle in bundles for job in bundle]
 
     def _measure(self, job: Job) -> Measurement:
-        tokens, gradients = zip(*map(self._read, job), strict=True)
+        with inputs_of(self._anatomy.blocks[self._anatomy.state_block]) as states:
+            tokens, gradients = zip(*map(self._read, job), strict=True)
         products = [[0.0] * len(job) for _ in job]
         for i, j in combinations_with_replacement(range(len(job)), 2):
             products[i][j] = products[j][i] = sum(
                 float(precise_sum(torch.linalg.vecdot(left.float(), right.float()).flatten()))
                 for left, right in zip(gradients[i], gradients[j], strict=True)
             )
-        return Measurement(list(tokens), products)
+        state = states[0][0, -1].flatten().tolist() if job[0].wants_state else None
+        return Measurement(list(tokens), products, state)
 
     def _read(self, reading: Reading) -> tuple[list[TokenScore], Sequence[Tensor]]:
         model = self._anatomy.model

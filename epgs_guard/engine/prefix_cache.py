@@ -28,6 +28,8 @@ class Run:
     values: list[Tensor] = field(default_factory=list)
     # The probed block's input. Its own keys and values carry gradient, so they are not kept.
     hidden: Tensor = field(default_factory=lambda: torch.empty(0))
+    # The input of the anatomy's `state_block`, if that is not above the probed block.
+    states: Tensor = field(default_factory=lambda: torch.empty(0))
     size_bytes: int = 0
 
 
@@ -80,7 +82,7 @@ class PrefixCache:
     def admit(self, runs: Iterable[Run]) -> None:
         """Count newly computed runs, and evict down to the bound."""
         for run in runs:
-            run.size_bytes = sum(part.nbytes for part in (run.hidden, *run.keys, *run.values))
+            run.size_bytes = sum(t.nbytes for t in (run.hidden, run.states, *run.keys, *run.values))
             self.size_bytes += run.size_bytes
         while self.size_bytes > self.max_bytes:
             self.size_bytes -= self._runs.popitem(last=False)[1].size_bytes

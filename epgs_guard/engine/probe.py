@@ -16,7 +16,7 @@ from torch.nn.utils.rnn import pad_sequence
 from epgs_guard.engine.anatomy import Anatomy
 from epgs_guard.engine.attention import AttentionCall
 from epgs_guard.engine.disturbances import Placement, disturbing
-from epgs_guard.engine.hooks import EarlyExit, enter_at, run_until_exit
+from epgs_guard.engine.hooks import EarlyExit, enter_at, inputs_of, run_until_exit
 from epgs_guard.engine.inner_products import Call, inner_products
 from epgs_guard.engine.likelihood import score_targets
 from epgs_guard.engine.readings import Job, Measurement, Reading
@@ -67,15 +67,11 @@ class Probe:
     def _last_block_context(self, readings: Sequence[Reading], states: Tensor) -> list[Tensor]:
         """The last block's input, keys and values at every position."""
         blocks = self._anatomy.blocks
-        last_input = [states]
 
         def router(call: AttentionCall) -> Tensor:
             if call.depth == len(blocks) - 1:
-                raise EarlyExit(last_input[0], call.key, call.value)
+                raise EarlyExit(call.key, call.value)
             return call.attend(call.query, call.key, call.value, None)
-
-        def keep_input(_: nn.Module, args: tuple[Tensor, ...]) -> None:
-            last_input[0] = args[0]
 
         positions = range(states.shape[1])
         placements = [
@@ -85,7 +81,7 @@ class Probe:
         with (
             enter_at(blocks, self._block, states),
             disturbing(self._anatomy, placements, self._block),
-            blocks[-1].register_forward_pre_hook(keep_input),
+            inputs_of(blocks[-1]) as last_input,
         ):
             context = run_until_exit(
                 self._anatomy.model,
@@ -94,7 +90,7 @@ class Probe:
                 use_cache=False,
                 router=router,
             )
-        return list(context)
+        return [*last_input, *context]
 
     def _logits(
         self, readings: Sequence[Reading], states: Tensor, keys: Tensor, values: Tensor

@@ -34,11 +34,13 @@ class Reading:
     answer_start: int
     targets: tuple[int, ...]
     disturbance: Disturbance | None = None
+    # Whether to report the model's hidden state just after it has read the last target.
+    wants_state: bool = False
 
     @property
     def inputs(self) -> tuple[int, ...]:
-        """The tokens that the loss depends on."""
-        return self.ids[: self.targets[-1]]
+        """The tokens that the results depend on."""
+        return self.ids[: self.targets[-1] + self.wants_state]
 
     @property
     def rows(self) -> list[int]:
@@ -61,6 +63,8 @@ class Reading:
 
 # Readings whose gradients are compared with each other.
 Job = Sequence[Reading]
+# Jobs on one prompt. They are computed together, so they share it however small the cache is.
+Bundle = Sequence[Job]
 
 
 class TokenScore(NamedTuple):
@@ -75,3 +79,4 @@ class Measurement:
 
     tokens: list[list[TokenScore]]
     inner_products: list[list[float]]
+    state: list[float] | None = None  # if the first reading wants it

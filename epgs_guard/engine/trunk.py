@@ -12,7 +12,7 @@ from torch import Tensor
 from epgs_guard.engine.anatomy import Anatomy
 from epgs_guard.engine.attention import AttentionCall
 from epgs_guard.engine.disturbances import Placement, disturbing
-from epgs_guard.engine.hooks import exit_before, run_until_exit
+from epgs_guard.engine.hooks import exit_before, inputs_of, run_until_exit
 from epgs_guard.engine.prefix_cache import NewRun
 
 
@@ -39,7 +39,11 @@ def compute_runs(anatomy: Anatomy, probed_block: int, new_runs: Sequence[NewRun]
         Placement(new.reading, new.positions, start=own.start)
         for new, own in zip(new_runs, columns, strict=True)
     ]
-    with disturbing(anatomy, placements), exit_before(anatomy.blocks[probed_block]):
+    with (
+        disturbing(anatomy, placements),
+        inputs_of(anatomy.blocks[anatomy.state_block]) as states,
+        exit_before(anatomy.blocks[probed_block]),
+    ):
         (hidden,) = run_until_exit(
             anatomy.model,
             input_ids=torch.tensor([ids], device=anatomy.device),
@@ -49,3 +53,5 @@ def compute_runs(anatomy: Anatomy, probed_block: int, new_runs: Sequence[NewRun]
         )
     for new, own in zip(new_runs, columns, strict=True):
         new.path[-1].run.hidden = hidden[0, own].clone()
+        if states:
+            new.path[-1].run.states = states[0][0, own].clone()

@@ -1,6 +1,8 @@
 """The tuned path: shared prefixes, batched readings, and no weight gradients."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import TypeVar
 
 import torch
@@ -12,7 +14,8 @@ from epgs_guard.engine.cpu_linear import speed_up_linears
 from epgs_guard.engine.inner_products import has_rule
 from epgs_guard.engine.prefix_cache import NewRun, PrefixCache, Stretch
 from epgs_guard.engine.probe import Probe
-from epgs_guard.engine.readings import Job, Measurement
+from epgs_guard.engine.readings import Bundle, Job, Measurement
+from epgs_guard.engine.transcript import Transcript
 from epgs_guard.engine.trunk import compute_runs
 
 T = TypeVar("T")
@@ -20,7 +23,7 @@ T = TypeVar("T")
 # The tuned path needs tokens to meet only in routed attention. The tests hold each of these
 # against the plain path; any other architecture takes the plain path itself.
 ARCHITECTURES = frozenset(
-    "gemma gemma2 gemma3_text gpt2 gpt_neox llama mistral phi3 qwen2 qwen3 smollm3".split()
+    "gemma gemma2 gemma3 gemma3_text gpt2 gpt_neox llama mistral phi3 qwen2 qwen3 smollm3".split()
 )
 
 # Large enough to keep the matrix products efficient, small enough to bound memory.
@@ -31,7 +34,8 @@ PROBE_LOSS_ROWS = 64
 
 def obstacle(anatomy: Anatomy, location: nn.Module) -> str | None:
     """Why the tuned path cannot serve this model and location, if it cannot."""
-    if anatomy.config.model_type not in ARCHITECTURES:
+    is_stock = type(anatomy.model).__module__.startswith("transformers.models.")
+    if not is_stock or anatomy.model.config.model_type not in ARCHITECTURES:
         return "untested architecture"
     rope_types = str([getattr(module, "rope_type", "") for module in anatomy.model.modules()])
     if "dynamic" in rope_types or "longrope" in rope_types:
@@ -49,35 +53,45 @@ class TunedPath:
         speed_up_linears(anatomy.model)
         self._anatomy = anatomy
         self._cache = cache
-        self._block = _block_of(anatomy, location) or 0
-        self._probe = Probe(anatomy, self._block, _layers(location))
+        self.block = _block_of(anatomy, location) or 0
+        self._probe = Probe(anatomy, self.block, _layers(location))
 
-    def measure(self, jobs: Sequence[Job]) -> list[Measurement]:
+    def measure(
+        self, bundles: Sequence[Bundle], transcript: Transcript | None = None
+    ) -> list[Measurement]:
+        """One measurement for each job of each bundle."""
         measurements: list[Measurement] = []
-        while len(measurements) < len(jobs):
-            waiting = jobs[len(measurements) :]
-            paths = self._run_trunk(waiting)
-            measurements += self._run_probe(waiting[: len(paths)], paths)
+        waiting = deque(bundles)
+        while waiting:
+            measurements += self._run_probe(*self._run_trunk(waiting, transcript))
         return measurements
 
-    def _run_trunk(self, jobs: Sequence[Job]) -> list[list[list[Stretch]]]:
-        """Compute as many of the jobs as fill one pass, and return their readings' paths."""
+    def _run_trunk(
+        self, waiting: deque[Bundle], transcript: Transcript | None
+    ) -> tuple[list[Job], list[list[list[Stretch]]]]:
+        """Compute as many bundles as fill one pass. Returns their jobs and readings' paths."""
+        cache = transcript.cache if transcript else self._cache
+        jobs: list[Job] = []
         paths: list[list[list[Stretch]]] = []
         new_runs: list[NewRun] = []
         try:
-            for job in jobs:
-                placed = [self._cache.place(reading) for reading in job]
-                paths.append([path for path, _ in placed])
-                new_runs += [new for _, added in placed for new in added]
-                if _token_count(new_runs) > TRUNK_TOKENS // 2:
-                    break
-            for batch in _batches(new_runs, lambda runs: _token_count(runs) <= TRUNK_TOKENS):
-                compute_runs(self._anatomy, self._block, batch)
-            self._cache.admit(new.path[-1].run for new in new_runs)
+            while waiting and _token_count(new_runs) <= TRUNK_TOKENS // 2:
+                for job in waiting.popleft():
+                    if transcript and job[0].wants_state:
+                        # A generation never reads its last token, so that needs a run of its own.
+                        new_runs += cache.place(replace(job[0], wants_state=False))[1]
+                    placed = [cache.place(reading) for reading in job]
+                    jobs.append(job)
+                    paths.append([path for path, _ in placed])
+                    new_runs += [new for _, added in placed for new in added]
+            missing = [new for new in new_runs if not (transcript and transcript.fill(new))]
+            for batch in _batches(missing, lambda runs: _token_count(runs) <= TRUNK_TOKENS):
+                compute_runs(self._anatomy, self.block, batch)
+            cache.admit(new.path[-1].run for new in new_runs)
         except BaseException:
-            self._cache.clear()  # It holds runs that are only half computed.
+            cache.clear()  # It holds runs that are only half computed.
             raise
-        return paths
+        return jobs, paths
 
     def _run_probe(
         self, jobs: Sequence[Job], paths: Sequence[list[list[Stretch]]]
@@ -94,7 +108,8 @@ class TunedPath:
         for batch in _batches(by_padding, fits):
             hidden = [_hidden_states(path) for index in batch for path in paths[index]]
             results = self._probe.measure([jobs[index] for index in batch], hidden)
-            measured.update(zip(batch, results, strict=True))
+            for index, result in zip(batch, results, strict=True):
+                measured[index] = replace(result, state=_state(jobs[index], paths[index][0]))
         return [measured[index] for index in range(len(jobs))]
 
 
@@ -116,6 +131,11 @@ def _token_count(new_runs: Sequence[NewRun]) -> int:
 
 def _hidden_states(path: Sequence[Stretch]) -> Tensor:
     return torch.cat([run.hidden[:length] for run, length in path])
+
+
+def _state(job: Job, path: Sequence[Stretch]) -> list[float] | None:
+    run, length = path[-1]
+    return run.states[length - 1].tolist() if job[0].wants_state and len(run.states) else None
 
 
 def _batches(items: Iterable[T], fits: Callable[[Sequence[T]], bool]) -> Iterator[list[T]]:

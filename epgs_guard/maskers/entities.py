@@ -39,10 +39,10 @@ class GLiNERMasker(Options):
 
     model: str = "urchade/gliner_small-v2.1"
     labels: tuple[str, ...] = Field(
-        ("person", "place", "organisation", "work", "event", "date", "quantity", "term"),
+        default=("person", "place", "organisation", "work", "event", "date", "quantity", "term"),
         min_length=1,
     )
-    threshold: float = Field(0.3, ge=0, le=1)
+    threshold: float = Field(default=0.3, ge=0, le=1)
 
     def spans(self, prompt: str, answer: str) -> list[tuple[int, int]]:
         spans: list[tuple[int, int]] = []

@@ -7,6 +7,7 @@ sentence. Whatever is in doubt counts as a claim.
 import re
 
 from epgs_guard.text.spans import Bounds, sentences
+from epgs_guard.text.words import words
 
 _CODE_BLOCK = re.compile(
     r"^ {0,3}```[^\n`]*\n.*?^ {0,3}```|<tool_call>.*?</tool_call>", re.S | re.M
@@ -50,7 +51,10 @@ _ADDRESSES_USER = re.compile(r"\b(?:you|your|i|else|one)\b")
 
 def claim_sentences(prompt: str, answer: str) -> list[Bounds]:
     prose = _CODE_BLOCK.sub(lambda block: " " * len(block[0]), answer)
-    return [sentence for sentence in sentences(prose) if _claims(sentence.of(answer), prompt)]
+    found = sentences(prose)
+    # A smiley beside a greeting claims nothing, but "∞" alone is an answer.
+    worded = [sentence for sentence in found if words(sentence.of(answer))] or found
+    return [sentence for sentence in worded if _claims(sentence.of(answer), prompt)]
 
 
 def abstains(answer: str) -> bool:

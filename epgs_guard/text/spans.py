@@ -1,10 +1,13 @@
 """Stretches of a text, by character offsets."""
 
 import re
-from collections.abc import Iterable
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from sentencex import get_sentence_boundaries
+
+_LINE = re.compile(r"( *\d{1,2}[.)](?= +[^\s\d]))?(?P<text>.+)")
 
 
 class Bounds(NamedTuple):
@@ -16,6 +19,17 @@ class Bounds(NamedTuple):
 
     def shifted(self, by: int) -> "Bounds":
         return Bounds(self.start + by, self.end + by)
+
+    def within(self, outer: "Bounds") -> "Bounds":
+        return Bounds(max(self.start, outer.start), min(self.end, outer.end))
+
+
+def overlapping(ordered: Sequence[Bounds], span: Bounds) -> range:
+    """The indices of those that share a character with `span`."""
+    return range(
+        bisect_right(ordered, span.start, key=lambda bounds: bounds.end),
+        bisect_left(ordered, span.end, key=lambda bounds: bounds.start),
+    )
 
 
 def tidy(spans: Iterable[Bounds], text: str) -> list[Bounds]:
@@ -35,10 +49,10 @@ def tidy(spans: Iterable[Bounds], text: str) -> list[Bounds]:
 
 
 def sentences(text: str) -> list[Bounds]:
-    """The sentences of a text. None runs past the end of its line."""
+    """The sentences of a text. None runs past its line's end, or holds a list's numbering."""
     found = [
-        Bounds(sentence["start_index"], sentence["end_index"]).shifted(line.start())
-        for line in re.finditer(".+", text)
-        for sentence in get_sentence_boundaries("en", line[0])
+        Bounds(sentence["start_index"], sentence["end_index"]).shifted(line.start("text"))
+        for line in _LINE.finditer(text)
+        for sentence in get_sentence_boundaries("en", line["text"])
     ]
     return tidy(found, text)

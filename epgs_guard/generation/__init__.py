@@ -1,0 +1,1 @@
+"""Generating and streaming under guard, and what to do with a flagged answer."""

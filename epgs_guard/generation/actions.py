@@ -1,0 +1,94 @@
+"""What to do with a flagged answer. Every interface goes through these.
+
+An interface gathers attempts while `wants_another(verdicts)`, delivers the one at
+`choose(verdicts)`, and reports `settle(verdicts)`.
+"""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from pydantic import Field
+
+from epgs_guard.errors import FlaggedAnswerError, SettingsError
+from epgs_guard.options import Options, unknown_name
+from epgs_guard.verdict import Verdict
+
+
+class Action(Options):
+    def wants_another(self, attempts: Sequence[Verdict]) -> bool:
+        return False
+
+    def choose(self, attempts: Sequence[Verdict]) -> int:
+        """The safest attempt. One that could not be checked comes last."""
+        ranks = [(v.kind == "error", v.flagged, v.risk or 0.0) for v in attempts]
+        return ranks.index(min(ranks))
+
+    def settle(self, attempts: Sequence[Verdict]) -> Verdict:
+        return attempts[self.choose(attempts)]
+
+
+class Annotate(Action):
+    """Deliver the answer with its verdict."""
+
+
+class Raise(Action):
+    """Raise `FlaggedAnswerError`."""
+
+    def settle(self, attempts: Sequence[Verdict]) -> Verdict:
+        verdict = super().settle(attempts)
+        if verdict.flagged:
+            raise FlaggedAnswerError(verdict)
+        return verdict
+
+
+class Fallback(Action):
+    """Deliver `text` in place of the answer. The verdict keeps the answer under `withheld`."""
+
+    text: str = "I am not sure enough to answer that."
+
+    def settle(self, attempts: Sequence[Verdict]) -> Verdict:
+        verdict = super().settle(attempts)
+        if not verdict.flagged:
+            return verdict
+        return verdict.model_copy(update={"answer": self.text, "spans": (), "withheld": verdict})
+
+
+class Regenerate(Action):
+    """Answer again, up to `times` more times or until one passes, and deliver the safest."""
+
+    times: int = Field(default=2, ge=1, le=32)
+
+    def wants_another(self, attempts: Sequence[Verdict]) -> bool:
+        return attempts[-1].flagged and len(attempts) <= self.times
+
+    def settle(self, attempts: Sequence[Verdict]) -> Verdict:
+        verdict = super().settle(attempts)
+        calibration = verdict.calibration
+        if calibration and len(attempts) > 1:
+            # Picking the best of several also picks the detector's own misses.
+            calibration = calibration.model_copy(update={"guaranteed": False})
+        return verdict.model_copy(update={"attempts": len(attempts), "calibration": calibration})
+
+
+OnFlagged = Action | Literal["annotate", "raise", "fallback", "regenerate"]
+
+_NAMED: dict[str, type[Action]] = {
+    "annotate": Annotate,
+    "raise": Raise,
+    "fallback": Fallback,
+    "regenerate": Regenerate,
+}
+
+
+def action_for(on_flagged: object) -> Action:
+    if isinstance(on_flagged, Action):
+        return on_flagged
+    if not isinstance(on_flagged, str) or on_flagged not in _NAMED:
+        raise unknown_name("on_flagged action", str(on_flagged), list(_NAMED))
+    return _NAMED[on_flagged]()
+
+
+def refuse(action: Action, impossible: type[Action] | tuple[type[Action], ...], why: str) -> None:
+    """For an interface to call when it is built."""
+    if isinstance(action, impossible):
+        raise SettingsError(f"on_flagged={type(action).__name__.lower()!r} cannot work: {why}")

@@ -1,0 +1,68 @@
+"""Calling Hugging Face's `generate` on a private copy of the model."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from epgs_guard.encoding import Rendered
+from epgs_guard.engine.transcript import Transcript
+from epgs_guard.errors import EPGSError, SettingsError
+from epgs_guard.generation.arguments import Arguments
+from epgs_guard.prompts import read_prompt
+from epgs_guard.scorer import Scorer
+
+
+@dataclass(frozen=True)
+class Request:
+    """A prompt that is fit to generate from."""
+
+    prompt: object
+    chat: bool
+    rendered: Rendered
+    ids: list[int]
+
+    @classmethod
+    def of(cls, scorer: Scorer, prompt: object, chat: bool) -> "Request":
+        encoder = scorer.encoder
+        rendered = encoder.render(read_prompt(prompt, chat and encoder.has_chat_template))
+        return cls(prompt, chat, rendered, encoder.prompt_ids(rendered))
+
+
+@dataclass(frozen=True)
+class Generation:
+    scorer: Scorer
+    arguments: Arguments
+    model: Any
+    transcript: Transcript | None
+
+    def run(self, requests: Sequence[Request], **extra: Any) -> list[list[int]]:
+        """The new tokens of each returned sequence."""
+        tokenizer = self.scorer.encoder.tokenizer
+        width = max(len(request.ids) for request in requests)
+        candidates = (tokenizer.pad_token_id, *self.arguments.end_ids, 0)
+        pad = next(token for token in candidates if token is not None)
+        ids = [[pad] * (width - len(request.ids)) + request.ids for request in requests]
+        mask = [[0] * (width - len(request.ids)) + [1] * len(request.ids) for request in requests]
+        if self.arguments.effective("stop_strings"):
+            extra["tokenizer"] = tokenizer
+        device = self.scorer.engine.device
+        try:
+            output = self.model.generate(
+                torch.tensor(ids, device=device),
+                attention_mask=torch.tensor(mask, device=device),
+                **extra | self.arguments.given,
+            )
+        except EPGSError:
+            raise
+        except (ValueError, TypeError) as error:
+            raise SettingsError(f"generate refused its arguments: {error}") from error
+        return list(getattr(output, "sequences", output)[:, width:].tolist())
+
+
+@contextmanager
+def generation(scorer: Scorer, arguments: Arguments) -> Iterator[Generation]:
+    with scorer.engine.generator(record=arguments.can_be_transcribed) as (model, transcript):
+        yield Generation(scorer, arguments, model, transcript)
