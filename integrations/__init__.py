@@ -1,0 +1,1 @@
+"""Thin layers over the public API. Installed as `epgs_guard.integrations`."""
