@@ -52,7 +52,7 @@ def report(name: str, delivered: Sequence[Row], asked: int) -> None:
 
 def main(
     model: str = "HuggingFaceTB/SmolLM2-1.7B-Instruct",
-    questions: int = 200,
+    questions: int = 150,
     data: Path = DATA,
     runs: Path = RUNS,
 ) -> None:

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 FEW_ROWS = 100
+FEW_ROWS_BACKWARD = 32
 
 
 def speed_up_linears(model: nn.Module) -> None:
@@ -43,4 +44,9 @@ class _OneDnnLinear(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None, None]:
-        return gradients[0] @ context.weight, None, None
+        (gradient,), weight = gradients, context.weight
+        if gradient.shape[:-1].numel() > FEW_ROWS_BACKWARD:
+            return gradient @ weight, None, None
+        shape = (*gradient.shape[:-1], weight.shape[1])
+        result = torch.ops.aten.mkldnn_linear_backward_input(shape, gradient.to_mkldnn(), weight)
+        return result.to_dense(), None, None

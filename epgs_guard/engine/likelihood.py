@@ -15,7 +15,8 @@ def score_targets(logits: Tensor, reading: Reading) -> tuple[Tensor, list[TokenS
     rivals = logits.scatter(1, labels, -torch.inf).logsumexp(1)
     nll = softplus(rivals - logits.gather(1, labels)[:, 0])
     with torch.no_grad():
-        entropy = torch.special.entr(logits.softmax(1)).sum(1)
+        log_probabilities = logits.log_softmax(1)
+        entropy = -(log_probabilities.exp() * log_probabilities).nansum(1)  # 0 · log 0 is 0
         best_nll = nll - (logits.amax(1) - logits.gather(1, labels)[:, 0])
         scores = torch.stack([nll, entropy, best_nll.clamp(min=0)], dim=1).tolist()
     return nll.sum(), [TokenScore(*score) for score in scores]

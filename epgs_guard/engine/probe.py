@@ -12,6 +12,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
+from torch.utils.hooks import RemovableHandle
 
 from epgs_guard.engine.anatomy import Anatomy
 from epgs_guard.engine.attention import AttentionCall
@@ -40,10 +41,8 @@ class Probe:
         states = pad_sequence(list(hidden), batch_first=True).requires_grad_()
         with self._tapping() as taps:
             logits = self._logits(readings, *self._last_block_context(readings, states))
-        scored = [
-            score_targets(rows[: len(reading.targets)], reading)
-            for rows, reading in zip(logits.unbind(), readings, strict=True)
-        ]
+        own_logits = logits.split([len(reading.targets) for reading in readings])
+        scored = list(map(score_targets, own_logits, readings))
         # Readings never attend to each other, so one backward pass keeps their gradients apart.
         gradients = torch.autograd.grad(
             [loss for loss, _ in scored], [tap.outputs for tap in taps], allow_unused=True
@@ -95,7 +94,7 @@ class Probe:
     def _logits(
         self, readings: Sequence[Reading], states: Tensor, keys: Tensor, values: Tensor
     ) -> Tensor:
-        """Logits at each reading's loss rows, padded on the right."""
+        """Logits at each reading's loss rows, one reading after another."""
         last = len(self._anatomy.blocks) - 1
         positions = pad_sequence([torch.tensor(r.rows) for r in readings], batch_first=True)
         positions = positions.to(states.device)
@@ -104,6 +103,7 @@ class Probe:
         with (
             enter_at(self._anatomy.blocks, last, rows),
             disturbing(self._anatomy, placements, last),
+            self._head_without_padding(readings),
         ):
             logits: Tensor = self._anatomy.model(
                 inputs_embeds=rows.detach(),
@@ -111,7 +111,16 @@ class Probe:
                 use_cache=False,
                 router=lambda call: call.attend(call.query, keys, values, positions),
             ).logits
-        return logits
+        return logits[0]
+
+    def _head_without_padding(self, readings: Sequence[Reading]) -> RemovableHandle:
+        """The head is the widest layer by far, so it gets only the real rows, as one sequence."""
+        counts = torch.tensor([len(reading.targets) for reading in readings])
+        is_real = torch.arange(int(counts.max())) < counts[:, None]
+        head = self._anatomy.head
+        if head in self._layers:  # Its tap needs a batch row for each reading.
+            return head.register_forward_hook(lambda _, __, logits: logits[is_real][None])
+        return head.register_forward_pre_hook(lambda _, args: (args[0][is_real][None],))
 
     @contextmanager
     def _tapping(self) -> Iterator[list[Tap]]:

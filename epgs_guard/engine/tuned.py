@@ -29,7 +29,7 @@ ARCHITECTURES = frozenset(
 # Large enough to keep the matrix products efficient, small enough to bound memory.
 TRUNK_TOKENS = 1024
 PROBE_TOKENS = 2048
-PROBE_LOSS_ROWS = 64
+PROBE_LOSS_ROWS = 128
 
 
 def obstacle(anatomy: Anatomy, location: nn.Module) -> str | None:
