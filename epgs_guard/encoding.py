@@ -11,7 +11,7 @@ from jinja2 import TemplateError
 from tokenizers import Tokenizer
 
 from epgs_guard.errors import EmptyAnswerError, InputError, InputTooLongError, ModelError
-from epgs_guard.prompts import Prompt
+from epgs_guard.prompts import Prompt, read_prompt
 from epgs_guard.text.spans import Bounds, overlapping
 
 # Text is refused before it is tokenised when it has more characters than this for each token
@@ -65,14 +65,18 @@ class Encoder:
         self.special_tokens = re.compile("|".join(map(re.escape, by_length)) or "(?!)")
         sample = self.backend.encode("a")
         self._opening = sample.ids[: sample.special_tokens_mask.index(0)]
-        self.has_chat_template = bool(tokenizer.chat_template)
+        self._has_chat_template = bool(tokenizer.chat_template)
         self._uses_think_tags = "</think>" in str(tokenizer.chat_template)
+
+    def read(self, prompt: object, chat: bool) -> Prompt:
+        """A string is a user's turn only if there is a chat template to put it in."""
+        return read_prompt(prompt, string_is_user_turn=chat and self._has_chat_template)
 
     def render(self, prompt: Prompt) -> Rendered:
         if isinstance(prompt.content, str):
             self.refuse_oversized(prompt.content)
             return Rendered(prompt.content, prompt.content)
-        if not self.has_chat_template:
+        if not self._has_chat_template:
             raise InputError("This tokenizer has no chat template. Pass the prompt as a string.")
         self.refuse_oversized(*(message["content"] for message in prompt.content))
         text = self._apply_template(prompt.content)

@@ -11,7 +11,7 @@ from epgs_guard.errors import CheckError, EmptyAnswerError, InputTooLongError, I
 from epgs_guard.maskers import Masker
 from epgs_guard.masking import Mask, MaskedClaim, Unscored, apply_masker
 from epgs_guard.perturbations import Perturbation
-from epgs_guard.prompts import Prompt, read_prompt
+from epgs_guard.prompts import Prompt
 from epgs_guard.text.spans import Bounds
 
 # A model that wanted to open with "The film…" finds a bare right answer very unlikely. After
@@ -57,7 +57,7 @@ class Planner:
 
     def plan(self, item: Item) -> Plan | Unscored:
         encoder = self._encoder
-        prompt = read_prompt(item.prompt, item.chat and encoder.has_chat_template)
+        prompt = encoder.read(item.prompt, item.chat)
         rendered = encoder.render(prompt)
         reasoning, final = self._final_answer(rendered, item.answer)
         encode = partial(encoder.encode, answer=final, bridge=reasoning, generated=item.generated)

@@ -11,7 +11,6 @@ from epgs_guard.encoding import Rendered
 from epgs_guard.engine.transcript import Transcript
 from epgs_guard.errors import EPGSError, SettingsError
 from epgs_guard.generation.arguments import Arguments
-from epgs_guard.prompts import read_prompt
 from epgs_guard.scorer import Scorer
 
 
@@ -27,7 +26,7 @@ class Request:
     @classmethod
     def of(cls, scorer: Scorer, prompt: object, chat: bool) -> "Request":
         encoder = scorer.encoder
-        rendered = encoder.render(read_prompt(prompt, chat and encoder.has_chat_template))
+        rendered = encoder.render(encoder.read(prompt, chat))
         return cls(prompt, chat, rendered, encoder.prompt_ids(rendered))
 
 
