@@ -1,77 +1,129 @@
-"""How well verdicts tell wrong answers from right ones: `python -m benchmarks.accuracy`.
+"""How well stock verdicts tell wrong from right: `python -m benchmarks.accuracy [SECTION…]`."""
 
-Every set runs through `check_batch`. Scores are kept under `runs/`, so a stopped run resumes.
-"""
-
-from collections.abc import Sequence
-from functools import partial
+import re
+from collections.abc import Callable, Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from benchmarks.data import DATA, RUNS, Row, read_rows, run_resumably
-from benchmarks.everyday import everyday_answers
-from benchmarks.intervals import auroc, share
-from epgs_guard import EPGSDetector
-from epgs_guard.loading import load
+from benchmarks.data import DATA, RUNS, Row
+from benchmarks.figures import report, share_of
+from benchmarks.held_out import MODEL, HeldOut
+from benchmarks.labels import touches
+from benchmarks.store import Part
+from epgs_guard.text.spans import Bounds
 
-SETS = ("triviaqa_brief", "triviaqa_chat", "nq_brief", "everyday")
-
-
-def scores(detector: EPGSDetector, chat: bool, rows: Sequence[Row]) -> list[Row]:
-    prompts, answers = [row["prompt"] for row in rows], [row["answer"] for row in rows]
-    results = []
-    for row, verdict in zip(rows, detector.check_batch(prompts, answers, chat=chat), strict=True):
-        if verdict.error:
-            raise RuntimeError(f"{row['id']} was not checked: {verdict.error}")
-        # An unscored answer is let through, so it counts as the safest.
-        results.append(
-            {
-                "kind": verdict.kind,
-                "flagged": verdict.flagged,
-                "risk": verdict.risk or 0.0,
-                "epgs": verdict.epgs or 0.0,
-                "nll": verdict.signals.nll if verdict.signals else 0.0,
-            }
-        )
-    return results
+POPULARITY = (0, 1000, 10_000, 10**9)
 
 
-def share_flagged(rows: Sequence[Row], correct: bool) -> str:
-    flags = [row["flagged"] for row in rows if row["correct"] == correct]
-    return share(sum(flags), len(flags))
+def answer_sets(held_out: HeldOut) -> None:
+    for thorough in (False, True):
+        for name in ("triviaqa_brief", "triviaqa_chat", "nq_brief"):
+            rows = held_out.rows(name, thorough=thorough)
+            report(f"{name}, {thorough=}", rows)
+            if consistent := [row for row in rows if row.get("consistent")]:
+                report("its consistent rows", consistent)
 
 
-def report(title: str, rows: Sequence[Row]) -> None:
-    unscored = sum(row["kind"] in ("abstained", "no_claims") for row in rows)
-    print(f"\n{title}: {len(rows)} answers, {unscored} unscored")
-    for score in ("risk", "nll", "epgs"):
-        print(f"  AUROC of {score:<10} {auroc(rows, score)}")
-    print(f"  risk minus nll      {auroc(rows, 'risk', minus='nll')}")
-    print(f"  false alarms        {share_flagged(rows, correct=True)}")
-    print(f"  wrong ones caught   {share_flagged(rows, correct=False)}")
+def stubborn(held_out: HeldOut) -> None:
+    for thorough in (False, True):
+        sure = held_out.rows("sure_triviaqa", "sure_nq", "sure_popqa", thorough=thorough)
+        report(f"answers that the model would repeat, {thorough=}", sure)
+        _report_each(sure, "part")
+
+
+def kind(held_out: HeldOut) -> None:
+    rows = held_out.rows("triviaqa_brief")
+    for name, some in {
+        "all": rows,
+        "wrong": [row for row in rows if not row["correct"]],
+        "flagged": [row for row in rows if row["flagged"]],
+    }.items():
+        agrees = [row["repeats"] == row["consistent"] for row in some]
+        print(f"{name}: agrees with sampling {share_of(agrees)}")
+        for label, repeats in (("stubborn", True), ("transient", False)):
+            consistent = [row["consistent"] for row in some if row["repeats"] == repeats]
+            print(f"  consistent among the {label}: {share_of(consistent)}")
+
+
+def wording(held_out: HeldOut) -> None:
+    _report_each(held_out.rows("everyday"), "style")
+    # The model rarely errs here, so its own sentence is also given the wrong fact.
+    own = held_out.rows("everyday_own")
+    spoilt = [
+        {"id": row["id"], "prompt": row["prompt"], "answer": answer, "correct": False}
+        for row in own
+        if (answer := _with_wrong_fact(row)) != row["answer"]
+    ]
+    right = [row for row in own if row["correct"]]
+    report("own sentences", right + held_out.rows(Part("everyday_own_spoilt", spoilt)))
+    _report_each(held_out.rows("small_talk", "own_small_talk"), "part")
+
+
+def passages(held_out: HeldOut) -> None:
+    rows = held_out.rows("squad", "halueval")
+    report("with passages", rows)
+    _report_each(rows, "part")
+
+
+def other_answers(held_out: HeldOut) -> None:
+    _report_each(held_out.rows("follow_ups", "closed_models"), "part")
+    rows = held_out.rows("popqa")
+    for low, high in pairwise(POPULARITY):
+        report(f"popqa, {low:,} to {high:,} views", [r for r in rows if low <= r["s_pop"] < high])
+
+
+def long_answers(held_out: HeldOut) -> None:
+    for name in ("explanations", "wikibio", "mushroom"):
+        rows = held_out.rows(name)
+        report(name, rows)
+        report("its spans", [span for row in rows if row["evidence"] for span in _spans(row)])
+
+
+def _spans(row: Row) -> list[Row]:
+    return [
+        {
+            "correct": not touches(Bounds(span.start, span.end), row["spans"]),
+            "risk": span.risk,
+            "flagged": span.flagged,
+            "nll": sum(c.in_place.nll for c in row["evidence"].claims if c.span == number),
+        }
+        for number, span in enumerate(row["verdict"].spans)
+    ]
+
+
+def _with_wrong_fact(row: Row) -> str:
+    right, wrong = (re.sub("(?i)^(the|an?) ", "", row[name]) for name in ("right", "wrong"))
+    if right.casefold() in row["question"].casefold():
+        return str(row["answer"])
+    return re.sub(rf"(?i)\b{re.escape(right)}\b", wrong, row["answer"])
+
+
+def _report_each(rows: Sequence[Row], column: str) -> None:
+    for value in dict.fromkeys(row[column] for row in rows):
+        report(value, [row for row in rows if row[column] == value])
+
+
+SECTIONS: dict[str, Callable[[HeldOut], None]] = {
+    section.__name__: section
+    for section in (answer_sets, stubborn, kind, wording, passages, other_answers, long_answers)
+}
 
 
 def main(
-    name: Annotated[str, typer.Argument(help=", ".join(SETS))] = SETS[0],
-    model: str = "HuggingFaceTB/SmolLM2-1.7B-Instruct",
-    raw_epgs: Annotated[bool, typer.Option(help="σ = 0.1, whole prompt, whole answer.")] = False,
+    sections: Annotated[list[str] | None, typer.Argument(help=", ".join(SECTIONS))] = None,
+    model: str = MODEL,
     data: Path = DATA,
     runs: Path = RUNS,
 ) -> None:
-    if name not in SETS:
-        raise typer.BadParameter(f"Choose from {', '.join(SETS)}.")
-    is_everyday = name == "everyday"
-    rows = everyday_answers(True) if is_everyday else read_rows(data / f"answers_{name}.jsonl")
-    build = partial(EPGSDetector.paper, masker="whole") if raw_epgs else EPGSDetector
-    results = runs / Path(model).name / f"{name}_{'raw_epgs' if raw_epgs else 'defaults'}.jsonl"
-    rows = run_resumably(rows, results, partial(scores, build(*load(model)), is_everyday), batch=64)
-
-    for part in dict.fromkeys(row.get("part", name) for row in rows):
-        report(part, [row for row in rows if row.get("part", name) == part])
-    if consistent := [row for row in rows if row.get("consistent")]:
-        report("its consistent rows", consistent)
+    if set(sections or []) - set(SECTIONS):
+        raise typer.BadParameter(f"Choose from {', '.join(SECTIONS)}.")
+    held_out = HeldOut(model, data, runs)
+    for name in sections or SECTIONS:
+        print(f"\n# {name}")
+        SECTIONS[name](held_out)
 
 
 if __name__ == "__main__":

@@ -1,55 +1,48 @@
-"""Greedy one-line answers, batched, with the prompts' common opening computed once."""
+"""Greedy one-line answers, written through the engine so that checking them reuses its cache."""
 
+import math
 from collections.abc import Sequence
-from itertools import takewhile
-from typing import Any
+from typing import NamedTuple
 
-import torch
-
-from benchmarks.data import Row
+from epgs_guard.engine.readings import Reading
+from epgs_guard.scorer import Scorer
 
 
-@torch.inference_mode()
+class Answer(NamedTuple):
+    text: str
+    probability: float  # that a sample at temperature 1 begins with these very tokens
+
+
 def answer_greedily(
-    model: Any, tokenizer: Any, prompts: Sequence[str | list[Row]], max_new_tokens: int
-) -> list[str]:
-    texts = [
-        prompt
-        if isinstance(prompt, str)
-        else tokenizer.apply_chat_template(prompt, tokenize=False, add_generation_prompt=True)
-        for prompt in prompts
-    ]
-    ids = tokenizer(texts, add_special_tokens=False).input_ids
-    columns = zip(*(row[:-1] for row in ids), strict=False)
-    opening = [column[0] for column in takewhile(lambda column: len(set(column)) == 1, columns)]
-    cache = model(torch.tensor([opening], device=model.device), logits_to_keep=1).past_key_values
-    cache.batch_repeat_interleave(len(ids))
-
-    # Padding sits between the opening and each prompt's own part.
-    width = max(map(len, ids))
-    step = torch.tensor(
-        [[0] * (width - len(row)) + row[len(opening) :] for row in ids], device=model.device
-    )
-    mask = torch.ones(len(ids), width, dtype=torch.long, device=model.device)
-    for index, row in enumerate(ids):
-        mask[index, len(opening) : len(opening) + width - len(row)] = 0
-
-    answers: list[list[int]] = [[] for _ in ids]
-    running = list(range(len(ids)))
+    scorer: Scorer,
+    prompts: Sequence[object],
+    chat: bool,
+    max_new_tokens: int,
+    floors: Sequence[float] | None = None,
+) -> list[Answer]:
+    """An answer is given up as soon as its probability falls to its floor."""
+    encoder = scorer.encoder
+    leads = [encoder.prompt_ids(encoder.render(encoder.read(prompt, chat))) for prompt in prompts]
+    written: list[list[int]] = [[] for _ in prompts]
+    nll = [0.0] * len(prompts)
+    running = list(range(len(prompts)))
     for _ in range(max_new_tokens):
-        positions = (mask.cumsum(1) - 1)[:, -step.shape[1] :]
-        output = model(step, mask, position_ids=positions, past_key_values=cache, logits_to_keep=1)
-        tokens = output.logits[:, -1].argmax(-1)
+        steps = [[[_next_token(leads[number] + written[number])]] for number in running]
+        measured = scorer.engine.measure(steps).measurements
         going_on = []
-        for slot, token in enumerate(tokens.tolist()):
-            if token != tokenizer.eos_token_id and "\n" not in tokenizer.decode(token):
-                answers[running[slot]].append(token)
-                going_on.append(slot)
-        if not going_on:
-            break
-        if len(going_on) < len(running):
-            cache.batch_select_indices(going_on)
-        running = [running[slot] for slot in going_on]
-        step = tokens[going_on, None]
-        mask = torch.cat([mask[going_on], torch.ones_like(step)], dim=1)
-    return [tokenizer.decode(answer) for answer in answers]
+        for number, (measurement,) in zip(running, measured, strict=True):
+            score = measurement.tokens[0][0]
+            if score.best_token not in encoder.line_end_ids:
+                written[number].append(score.best_token)
+                nll[number] += score.best_nll
+                if not floors or math.exp(-nll[number]) > floors[number]:
+                    going_on.append(number)
+        running = going_on
+    return [
+        Answer(encoder.decode(ids), math.exp(-total))
+        for ids, total in zip(written, nll, strict=True)
+    ]
+
+
+def _next_token(ids: list[int]) -> Reading:
+    return Reading((*ids, 0), len(ids), targets=(len(ids),), wants_gradient=False)

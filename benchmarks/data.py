@@ -32,23 +32,29 @@ def matches_reference(answer: str, references: Sequence[str], question: str) -> 
     return any(alias in answer and alias not in question for alias in aliases)
 
 
-def questions_outside_test_set(data: Path, name: str) -> list[Row]:
-    """The questions of one file that no `answers_*.jsonl` file uses, by id or by wording."""
+def reserved_wordings(data: Path) -> set[str]:
+    """The questions of the `answers_*.jsonl` files, on which nothing may be fitted."""
     test_ids = {row["id"] for path in data.glob("answers_*.jsonl") for row in read_rows(path)}
     if not test_ids:
         raise FileNotFoundError(f"{data} has no answers_*.jsonl, so the test set is unknown.")
+    questions = read_rows(data / "triviaqa.jsonl") + read_rows(data / "nq_open.jsonl")
+    return {normalise(row["question"]) for row in questions if row["id"] in test_ids}
+
+
+def questions_outside_test_set(data: Path, name: str) -> list[Row]:
+    reserved = reserved_wordings(data)
     questions = read_rows(data / f"{name}.jsonl")
-    test_wordings = {normalise(row["question"]) for row in questions if row["id"] in test_ids}
-    return [row for row in questions if normalise(row["question"]) not in test_wordings]
+    return [row for row in questions if normalise(row["question"]) not in reserved]
 
 
 def run_resumably(
     rows: Sequence[Row], results: Path, work: Callable[[Sequence[Row]], Iterable[Row]], batch: int
 ) -> list[Row]:
     """Each row with what `work` adds to it. Results are stored as they come, and reused."""
-    done = {row["id"] for row in read_rows(results)} if results.exists() else set()
-    todo = [row for row in rows if row["id"] not in done]
     results.parent.mkdir(parents=True, exist_ok=True)
+    results.touch()
+    done = {row["id"] for row in read_rows(results)}
+    todo = [row for row in rows if row["id"] not in done]
     for start in track(range(0, len(todo), batch), results.stem, disable=not todo):
         chunk = todo[start : start + batch]
         lines = [

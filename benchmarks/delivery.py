@@ -11,8 +11,8 @@ import torch
 import typer
 
 from benchmarks.data import DATA, RUNS, Row, matches_reference, read_rows, run_resumably
-from benchmarks.fit_answers import brief_prompt
-from benchmarks.intervals import share
+from benchmarks.figures import share_of
+from benchmarks.prompting import brief_prompt
 from epgs_guard import EPGSDetector, Regenerate, Verdict
 
 THRESHOLDS = (0.2, 0.1, 0.05)
@@ -46,7 +46,7 @@ def _outcome(row: Row, verdict: Verdict) -> Row:
 
 
 def report(name: str, delivered: Sequence[Row], asked: int) -> None:
-    right = share(sum(outcome["correct"] for outcome in delivered), len(delivered))
+    right = share_of([outcome["correct"] for outcome in delivered])
     print(f"{name:<44} delivered {len(delivered) / asked:>4.0%}   right {right}")
 
 

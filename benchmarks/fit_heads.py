@@ -3,102 +3,135 @@
 Answers and evidence are kept under `runs/`, so a stopped run resumes and a refit takes seconds.
 """
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
 
+import numpy as np
 import typer
-from sklearn.metrics import roc_auc_score
+from scipy.optimize import brentq
+from scipy.special import expit
 
-from benchmarks.data import DATA, RUNS, Row, run_resumably
-from benchmarks.everyday import everyday_answers
-from benchmarks.fit_answers import own_answers
-from epgs_guard.calibration import features
-from epgs_guard.calibration.fitting import Example, fit_head, held_out_risks, threshold_for
-from epgs_guard.calibration.head import Calibration
+from benchmarks.data import DATA, RUNS, Row
+from benchmarks.labels import labelled, labelled_sentences
+from benchmarks.parts import fit_parts
+from benchmarks.store import Store
+from epgs_guard.calibration.binding import Binding
+from epgs_guard.calibration.calibration import Calibration
+from epgs_guard.calibration.conformal import threshold_for
+from epgs_guard.calibration.features import SCALE_FREE, SECOND_LOOK
+from epgs_guard.calibration.fitting import Freedom, Labelled, fit_head, held_out_log_odds
+from epgs_guard.calibration.head import Head
 from epgs_guard.calibration.shipped import HEADS
-from epgs_guard.errors import EmptyAnswerError
-from epgs_guard.evidence import Evidence
-from epgs_guard.loading import load
-from epgs_guard.planning import Item
-from epgs_guard.scorer import Outcome, Scorer
 from epgs_guard.settings import Settings
 from epgs_guard.verdict import CalibrationInfo
 
-MODELS = ("SmolLM2-135M-Instruct", "SmolLM2-360M-Instruct", "SmolLM2-1.7B-Instruct")
+COSTLY_PARTS = """
+    fit_popqa fit_nq_brief fit_triviaqa_brief fit_triviaqa_chat fit_squad fit_halueval fit_wikibio
+    fit_mushroom
+    """.split()
+# Each with the share of those parts that it is fitted on.
+MODELS = {
+    "HuggingFaceTB/SmolLM2-135M-Instruct": 0.3,
+    "HuggingFaceTB/SmolLM2-360M-Instruct": 0.4,
+    "HuggingFaceTB/SmolLM2-1.7B-Instruct": 1.0,
+}
 FALSE_ALARMS = 0.1
 # Most of the answers fitted on are wrong; most answers in real traffic are right.
 BASE_RATE = 0.2
+# A right answer of this many sentences of prose is flagged as often as a right short one.
+PROSE_SENTENCES = 6
+
+# The spreads were chosen by cross-validation. `echo` gets less, since alias match never counts
+# a word of the question as right.
+SPREADS = dict.fromkeys(SCALE_FREE, 0.5) | {"echo": 0.15}
+# Unbounded, a mix of own and foreign answers teaches some doubts to lower the risk.
+OWN = Freedom(SPREADS | {"steepness": 0.5}, {"state": 0.8}, rising=SCALE_FREE)
+GENERIC = Freedom(SPREADS, {}, rising=SCALE_FREE)
+THOROUGH = Freedom(dict.fromkeys(SECOND_LOOK, 0.3), {}, rising=("reverse", "stumble"))
 
 
-class FitSet(NamedTuple):
-    own: list[Example]
-    everyday: list[Example]
+def fit_rows(model: str, data: Path, runs: Path) -> list[Row]:
+    store, rows = Store(model, runs), []
+    for part in fit_parts(data):
+        if part.name in COSTLY_PARTS:
+            part = part._replace(rows=part.rows[: round(MODELS[model] * len(part.rows))])
+        rows += labelled(store.rows(part))
+    return rows
 
 
-def collect(name: str, data: Path, runs: Path) -> FitSet:
-    model, tokenizer = load(f"HuggingFaceTB/{name}")
-    scorer = Scorer(model, tokenizer, Settings())
-
-    def examples(rows: list[Row], chat: bool) -> list[Example]:
-        def measure(batch: Sequence[Row]) -> list[Row]:
-            outcomes = scorer.score([Item(row["prompt"], row["answer"], chat) for row in batch])
-            return [{"evidence": _stored(outcome)} for outcome in outcomes]
-
-        return [
-            Example(Evidence(**row["evidence"]), not row["correct"], row["part"], row["question"])
-            for row in run_resumably(rows, runs / name / "fit_evidence.jsonl", measure, batch=64)
-            if row["evidence"]
-        ]
-
-    own = own_answers(model, tokenizer, data, runs / name / "fit_answers.jsonl")
-    return FitSet(examples(own, chat=False), examples(everyday_answers(held_out=False), chat=True))
-
-
-def _stored(outcome: Outcome) -> Row | None:
-    if isinstance(outcome, Exception) and not isinstance(outcome, EmptyAnswerError):
-        raise outcome
-    return outcome.model_dump() if isinstance(outcome, Evidence) else None
-
-
-def calibrate(name: str, fit_set: FitSet, fingerprint: str | None) -> Calibration:
-    names = features.ALL if fingerprint else features.SCALE_FREE
-    examples = fit_set.own + fit_set.everyday
-    risks = held_out_risks(examples, names, BASE_RATE)
-    right = [risk for risk, example in zip(risks, examples, strict=True) if not example.wrong]
-
-    own_wrong = [example.wrong for example in fit_set.own]
-    print(
-        f"{name}: {len(examples)} answers, {len(right)} right. On the model's own, cross-validated "
-        f"AUROC {roc_auc_score(own_wrong, risks[: len(own_wrong)]):.3f}, NLL "
-        f"{roc_auc_score(own_wrong, [e.evidence.signals.nll for e in fit_set.own]):.3f}"
+def calibrations(name: str, rows: Sequence[Row], fingerprint: str | None) -> list[Calibration]:
+    """The default calibration and the thorough one. Without a fingerprint, the generic ones."""
+    freedom = OWN if fingerprint else GENERIC
+    sentences = [sentence for row in rows for sentence in labelled_sentences(row)]
+    answers, prose = ([s for s in sentences if s.sentence.role == r] for r in ("answer", "prose"))
+    head, odds = (
+        fit_head(answers, freedom, BASE_RATE),
+        held_out_log_odds(answers, freedom, BASE_RATE),
     )
-    return Calibration(
-        info=CalibrationInfo(
-            source="shipped" if fingerprint else "generic",
-            name=name,
-            threshold=threshold_for(right, FALSE_ALARMS),
-            base_rate=BASE_RATE,
-        ),
-        head=fit_head(examples, names, BASE_RATE),
-        model_fingerprint=fingerprint,
-    )
+    prose_head = fit_head(prose, freedom, BASE_RATE)
+    prose_odds = held_out_log_odds(prose, freedom, BASE_RATE)
+
+    def of_right(fitted: Sequence[Labelled], odds: Sequence[float]) -> list[float]:
+        # Users' models are mostly larger than ours, so the last, the largest, sets thresholds.
+        pairs = zip(fitted, odds, strict=True)
+        model = rows[-1].get("model", "")
+        return [value for row, value in pairs if not row.wrong and row.source.endswith(model)]
+
+    def calibration(head: Head, odds: Sequence[float], thorough: bool) -> Calibration:
+        threshold = threshold_for(of_right(answers, odds), FALSE_ALARMS)
+        intercept = prose_head.intercept + threshold - _prose_threshold(of_right(prose, prose_odds))
+        return Calibration(
+            info=CalibrationInfo(
+                source="shipped" if fingerprint else "generic",
+                name=name + "-thorough" * thorough,
+                threshold=expit(threshold),
+                base_rate=BASE_RATE,
+                false_alarms=FALSE_ALARMS,
+            ),
+            binding=Binding.of(fingerprint, Settings(thorough=thorough)),
+            heads={"answer": head, "prose": prose_head.model_copy(update={"intercept": intercept})},
+        )
+
+    return [calibration(head, odds, False), calibration(*_thorough(answers, head, odds), True)]
+
+
+def _thorough(
+    answers: Sequence[Labelled], head: Head, odds: Sequence[float]
+) -> tuple[Head, list[float]]:
+    """The head corrected by the second look, and each answer's held-out log-odds under it."""
+    looked = [
+        i for i, a in enumerate(answers) if a.sentence.opening and a.sentence.opening.second_look
+    ]
+    rows, start = [answers[i] for i in looked], [odds[i] for i in looked]
+    corrected = fit_head(rows, THOROUGH, BASE_RATE, head, start)
+    trust = corrected.terms["surprise"].weight / head.terms["surprise"].weight
+    # The correction has three weights, so only the first head's share needs holding out.
+    return corrected, [
+        corrected.log_odds(answer.sentence) + trust * (own - head.log_odds(answer.sentence))
+        for answer, own in zip(answers, odds, strict=True)
+    ]
+
+
+def _prose_threshold(right_odds: Sequence[float]) -> float:
+    def excess(threshold: float) -> float:
+        limits = threshold + np.log(np.arange(1, PROSE_SENTENCES + 1))
+        passes = (float(np.mean(np.array(right_odds) <= limit)) for limit in limits)
+        return 1 - math.prod(passes) - FALSE_ALARMS
+
+    return float(brentq(excess, min(right_odds) - 1, max(right_odds) + 1))
 
 
 def main(data: Path = DATA, runs: Path = RUNS, output: Path = HEADS) -> None:
-    fit_sets = {name: collect(name, data, runs) for name in MODELS}
-    pooled = FitSet(
-        [example for fit_set in fit_sets.values() for example in fit_set.own],
-        [example for fit_set in fit_sets.values() for example in fit_set.everyday],
-    )
-    calibrations = [
-        calibrate(name, fit_set, fit_set.own[0].evidence.model_fingerprint)
-        for name, fit_set in fit_sets.items()
-    ]
+    made, pooled = [], []
+    for model in MODELS:
+        rows = fit_rows(model, data, runs)
+        fingerprint = next(row["evidence"] for row in rows if row["evidence"]).model_fingerprint
+        made += calibrations(Path(model).name, rows, fingerprint)
+        pooled += [row | {"model": model} for row in rows]
     output.mkdir(parents=True, exist_ok=True)
-    for calibration in [*calibrations, calibrate("any-model", pooled, None)]:
-        path = output / f"{calibration.info.name}.json"
-        path.write_text(calibration.model_dump_json(indent=2) + "\n")
+    for calibration in [*made, *calibrations("any-model", pooled, None)]:
+        calibration.save(output / f"{calibration.info.name}.json")
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.table import Table
 
 from benchmarks.data import DATA, read_rows
-from benchmarks.speed_check import time_checks
+from benchmarks.speed_check import as_chat, time_checks
 from benchmarks.speed_generation import time_generation
 from benchmarks.speed_langchain import longest_loop_stall, time_langchain
 from benchmarks.timing import Ratio
@@ -43,6 +43,8 @@ def main(
     if Part.check in parts:
         rows = read_rows(data / "answers_nq_brief.jsonl")[: items + 1]
         show("a plain forward pass", time_checks(*loaded, rows))
+        chats = [as_chat(loaded[1], row) for row in rows]
+        show("a plain forward pass of a chat", time_checks(*loaded, chats, "defaults"))
     if Part.generation in parts:
         show("plain generation", time_generation(*loaded))
     if Part.langchain in parts:

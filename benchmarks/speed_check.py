@@ -25,6 +25,17 @@ class Case(NamedTuple):
     limit: float | None = None
 
 
+def as_chat(tokenizer: Any, row: Row) -> Row:
+    """The row as a rendered chat of about the same length, answered in a sentence."""
+    instruction, *examples, last = row["prompt"].split("Question: ")
+    messages = [
+        {"role": "system", "content": "Question: ".join([instruction, *examples[1:]])},
+        {"role": "user", "content": last.removesuffix("\nAnswer:")},
+    ]
+    prompt = tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=True)
+    return {"prompt": prompt, "answer": f"That would be{row['answer']}."}
+
+
 def cases(model: Any, tokenizer: Any) -> list[Case]:
     paper = partial(EPGSDetector.paper, model, tokenizer)
     defaults = partial(EPGSDetector, model, tokenizer, chat=False)
@@ -35,6 +46,8 @@ def cases(model: Any, tokenizer: Any) -> list[Case]:
         Case("paper setting, prefix cached", paper()),
         Case("defaults, cold", defaults(), cold=True, limit=1.4),
         Case("defaults, prefix cached", defaults(), limit=0.47),
+        Case("thorough, cold", defaults(thorough=True), cold=True, limit=3),
+        Case("thorough, prefix cached", defaults(thorough=True)),
         Case(f"defaults, prefix cached, batches of {BATCH}", defaults(), batched=True),
     ]
 
@@ -60,10 +73,10 @@ def case_seconds(case: Case, rows: Sequence[Row]) -> float:
     return seconds(lambda: list(map(case.detector.check, prompts, answers)))
 
 
-def time_checks(model: Any, tokenizer: Any, items: Sequence[Row]) -> list[Ratio]:
-    """The first item only warms up."""
+def time_checks(model: Any, tokenizer: Any, items: Sequence[Row], named: str = "") -> list[Ratio]:
+    """The cases whose names begin with `named`. The first item only warms up."""
     warm_up, *rows = items
-    timed = cases(model, tokenizer)
+    timed = [case for case in cases(model, tokenizer) if case.name.startswith(named)]
     forward_seconds(model, tokenizer, warm_up)
     for case in timed:
         case_seconds(case, [warm_up])

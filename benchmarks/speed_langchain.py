@@ -15,8 +15,8 @@ from langchain.agents import create_agent
 from langchain_core.language_models import FakeListChatModel
 from langchain_core.runnables import Runnable, RunnableLambda
 
-from benchmarks.everyday import everyday_answers
 from benchmarks.timing import Ratio, seconds
+from benchmarks.written import everyday_answers
 from epgs_guard import EPGSDetector, Verdict
 
 RUNS = 16
@@ -50,7 +50,7 @@ def layers(detector: EPGSDetector, answers: list[str]) -> dict[str, tuple[Chain,
 
 
 def time_langchain(model: Any, tokenizer: Any) -> list[Ratio]:
-    rows = everyday_answers(held_out=True)[2::4][:RUNS]
+    rows = everyday_answers(held_out=True)[2::6][:RUNS]
     detector = TimedDetector(model, tokenizer)
     ratios = []
     for name, (guarded, bare) in layers(detector, [row["answer"] for row in rows]).items():

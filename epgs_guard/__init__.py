@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from epgs_guard.errors import (
+    CalibrationError,
     CheckError,
     EmptyAnswerError,
     EPGSError,
@@ -10,6 +11,7 @@ from epgs_guard.errors import (
     InputError,
     InputTooLongError,
     InputTypeError,
+    MissingExtraError,
     ModelError,
     SettingsError,
 )
@@ -17,9 +19,12 @@ from epgs_guard.generation.actions import Fallback, Regenerate
 from epgs_guard.verdict import Chunk, Signals, Span, Verdict
 
 if TYPE_CHECKING:
+    from epgs_guard.calibration.calibration import Calibration
     from epgs_guard.detector import EPGSDetector
 
 __all__ = [
+    "Calibration",
+    "CalibrationError",
     "CheckError",
     "Chunk",
     "EPGSDetector",
@@ -30,6 +35,7 @@ __all__ = [
     "InputError",
     "InputTooLongError",
     "InputTypeError",
+    "MissingExtraError",
     "ModelError",
     "Regenerate",
     "SettingsError",
@@ -40,9 +46,9 @@ __all__ = [
 
 
 def __getattr__(name: str) -> object:
-    # The detector imports torch, which takes seconds that `--help` should not wait for.
-    if name == "EPGSDetector":
-        from epgs_guard.detector import EPGSDetector
+    # These import torch, which takes seconds that `--help` should not wait for.
+    if name in ("Calibration", "EPGSDetector"):
+        from epgs_guard import detector
 
-        return EPGSDetector
+        return getattr(detector, name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -7,8 +7,10 @@ from typing import Any, Self, overload
 
 import torch
 
-from epgs_guard.checking import check_items, verdict_for
-from epgs_guard.errors import EPGSError, InputError, InputTypeError, SettingsError
+from epgs_guard.calibration.calibrating import Goal
+from epgs_guard.calibration.calibration import Calibration
+from epgs_guard.checking import Checker
+from epgs_guard.errors import InputError, InputTypeError, SettingsError
 from epgs_guard.generation.actions import OnFlagged, action_for
 from epgs_guard.generation.generating import generate
 from epgs_guard.generation.relay import arelay, relay
@@ -18,20 +20,26 @@ from epgs_guard.planning import Item
 from epgs_guard.prompts import PromptLike
 from epgs_guard.scorer import Scorer
 from epgs_guard.settings import PAPER, Settings
-from epgs_guard.verdict import Chunk, Verdict
+from epgs_guard.verdict import Chunk, Score, Verdict
+
+CalibrationLike = Calibration | str | os.PathLike[str] | None
 
 
 class EPGSDetector:
     """Says how likely an answer is wrong, by the evidence of one causal language model.
 
     The model is never changed, and other threads may use it or this detector meanwhile.
-    `options` are the fields of `Settings`.
+    `calibration` is one that `calibrate` made, or its file. `options` are the fields of `Settings`.
     """
 
-    def __init__(self, model: Any, tokenizer: Any, **options: Any) -> None:
+    def __init__(
+        self, model: Any, tokenizer: Any, *, calibration: CalibrationLike = None, **options: Any
+    ) -> None:
         self._settings = Settings(**options)
         self._scorer = Scorer(model, tokenizer, self._settings)
+        self._checker = Checker(self._scorer, _calibration(calibration))
         self._model, self._tokenizer = model, tokenizer
+        self._default_score: Score = "risk"
 
     @classmethod
     def from_pretrained(
@@ -42,6 +50,7 @@ class EPGSDetector:
         dtype: str | torch.dtype | None = None,
         trust_remote_code: bool = False,
         model_kwargs: Mapping[str, Any] | None = None,
+        calibration: CalibrationLike = None,
         **options: Any,
     ) -> Self:
         """Load a model by hub name or folder, on the best device and in its fastest dtype.
@@ -49,12 +58,16 @@ class EPGSDetector:
         `model_kwargs` go to transformers, for example `revision` or `token`.
         """
         Settings(**options)  # A typo should fail before a download, not after.
-        return cls(*load(name, device, dtype, trust_remote_code, model_kwargs), **options)
+        calibration = _calibration(calibration)
+        loaded = load(name, device, dtype, trust_remote_code, model_kwargs)
+        return cls(*loaded, calibration=calibration, **options)
 
     @classmethod
     def paper(cls, model: Any, tokenizer: Any, **overrides: Any) -> Self:
         """The paper's setting: raw text, first named entity, σ = 0.1 on the whole prompt."""
-        return cls(model, tokenizer, **(PAPER | overrides))
+        detector = cls(model, tokenizer, **(PAPER | overrides))
+        detector._default_score = "epgs"
+        return detector
 
     @property
     def model(self) -> Any:
@@ -69,6 +82,16 @@ class EPGSDetector:
         return self._settings
 
     @property
+    def calibration(self) -> Calibration:
+        """The one in force: the user's own, or else a shipped or the generic one."""
+        return self._checker.calibration()
+
+    @property
+    def window(self) -> int:
+        """How many tokens prompt and answer may have together."""
+        return self._scorer.engine.window
+
+    @property
     def engine_path(self) -> str:
         """Which path does the work, "tuned" or "plain". Not every model has the tuned one."""
         return self._scorer.engine.path_name
@@ -80,12 +103,22 @@ class EPGSDetector:
     def clear_cache(self) -> None:
         self._scorer.engine.clear_cache()
 
+    def count_tokens(
+        self, prompt: PromptLike, answer: str = "", *, chat: bool | None = None
+    ) -> int:
+        """Without running the model. Raises as `check` would for a bad or too long input."""
+        encoder = self._scorer.encoder
+        rendered = encoder.render(encoder.read(prompt, self._chat(chat)))
+        encoder.refuse_oversized(answer)
+        return len(encoder.encode(rendered, answer).ids)
+
+    def not_checked(self, answer: object, error: Exception) -> Verdict:
+        """The verdict for an answer that `error` kept from being checked, under `on_error`."""
+        return self._checker.not_checked(answer, error)
+
     def check(self, prompt: PromptLike, answer: str, *, chat: bool | None = None) -> Verdict:
         """Judge one answer. Raises an `EPGSError` if it cannot be checked."""
-        (outcome,) = self._scorer.score([Item(prompt, answer, self._chat(chat))])
-        if isinstance(outcome, EPGSError):
-            raise outcome
-        return verdict_for(answer, outcome, self._settings)
+        return self._checker.check(Item(prompt, answer, self._chat(chat)))
 
     async def acheck(self, prompt: PromptLike, answer: str, *, chat: bool | None = None) -> Verdict:
         """`check`, in a worker thread."""
@@ -103,7 +136,7 @@ class EPGSDetector:
             )
         is_chat = self._chat(chat)
         items = [Item(*pair, is_chat) for pair in zip(prompts, answers, strict=True)]
-        return check_items(self._scorer, items)
+        return self._checker.check_all(items)
 
     @overload
     def generate(self, prompt: PromptLike, **arguments: Any) -> Verdict: ...
@@ -121,7 +154,7 @@ class EPGSDetector:
 
         A list of prompts, or `num_return_sequences` above 1, gives a list of verdicts.
         """
-        return generate(self._scorer, prompt, self._chat(chat), action_for(on_flagged), arguments)
+        return generate(self._checker, prompt, self._chat(chat), action_for(on_flagged), arguments)
 
     def stream(
         self,
@@ -151,6 +184,27 @@ class EPGSDetector:
         """`stream`, for an event loop."""
         return arelay(self._stream(prompt, chat, on_flagged, hold_back, arguments).run)
 
+    def calibrate(
+        self,
+        examples: Iterable[Mapping[str, Any]],
+        max_false_alarms: float = 0.1,
+        *,
+        score: Score | None = None,
+        base_rate: float | None = None,
+        name: str = "user",
+        chat: bool | None = None,
+        progress: bool = True,
+        **arguments: Any,
+    ) -> Calibration:
+        """Fit to examples of your own traffic, and use the result from now on.
+
+        An example is `{prompt, answer, correct}`, or `{prompt, answers}` with reference answers.
+        For those the model answers, with `arguments` as for `generate`.
+        """
+        score = self._default_score if score is None else score
+        goal = Goal(max_false_alarms=max_false_alarms, score=score, base_rate=base_rate, name=name)
+        return self._checker.calibrate(examples, goal, self._chat(chat), progress, arguments)
+
     def _stream(
         self,
         prompt: PromptLike,
@@ -160,7 +214,7 @@ class EPGSDetector:
         arguments: dict[str, Any],
     ) -> Stream:
         action = action_for(on_flagged)
-        return Stream(self._scorer, prompt, self._chat(chat), action, hold_back, arguments)
+        return Stream(self._checker, prompt, self._chat(chat), action, hold_back, arguments)
 
     def _chat(self, chat: object) -> bool:
         if chat is None:
@@ -168,6 +222,14 @@ class EPGSDetector:
         if not isinstance(chat, bool):
             raise SettingsError(f"chat= takes True or False, not {chat!r}.")
         return chat
+
+
+def _calibration(given: object) -> Calibration | None:
+    if isinstance(given, str | os.PathLike):
+        return Calibration.load(given)
+    if not isinstance(given, Calibration | None):
+        raise SettingsError(f"calibration= takes a Calibration or a path, not {given!r}.")
+    return given
 
 
 def _as_list(name: str, values: object) -> list[Any]:

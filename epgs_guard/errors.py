@@ -31,6 +31,14 @@ class InputTooLongError(InputError):
     """Prompt and answer do not fit the model's window. Nothing is ever cut."""
 
 
+class CalibrationError(EPGSError, ValueError):
+    """A calibration cannot be made from these examples, cannot be read, or does not fit."""
+
+
+class MissingExtraError(EPGSError, ModuleNotFoundError):
+    """A feature needs packages that were not installed. The message has the command."""
+
+
 class CheckError(EPGSError, RuntimeError):
     """The input was fine, but measuring it failed."""
 

@@ -4,6 +4,9 @@ import math
 from collections.abc import Sequence
 from itertools import chain
 
+import numpy as np
+from pydantic import ConfigDict
+
 from epgs_guard.engine.readings import Measurement, TokenScore
 from epgs_guard.errors import CheckError
 from epgs_guard.planning import Plan
@@ -14,23 +17,40 @@ from epgs_guard.verdict import Result, Signals
 MIN_NORM = 1e-8
 
 
+class Read(Result):
+    """Some tokens' scores, and the hidden state after them."""
+
+    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+
+    tokens: list[TokenScore]
+    packed_state: bytes | None  # scaled to length 1, in float32
+
+    @property
+    def nll(self) -> float:
+        return sum(token.nll for token in self.tokens)
+
+    @property
+    def state(self) -> np.ndarray | None:
+        return np.frombuffer(self.packed_state, np.float32) if self.packed_state else None
+
+
 class ClaimEvidence(Result):
     span: int
     sentence: int
     is_name: bool
-    in_place: list[TokenScore]
-    framed: list[TokenScore] | None
+    is_echo: bool
+    in_place: Read
+    framed: Read | None
 
 
 class Opening(Result):
-    """What is measured of the opening sentence alone, which is what heads are fitted on."""
+    """What is measured only of an opening sentence that answers a short question."""
 
     gradient_norm: float
-    cosine: float
-    # The length of the vector of 1 - p over those tokens: the error that the gradient scales.
+    # The length of the vector of 1 - p over its masked tokens: the error that the gradient scales.
     residual: float
-    # The hidden state after the key claim, scaled to length 1.
-    state: list[float] | None
+    # The question's words as they were asked, and as they read after the answer. Or empty.
+    second_look: list[Read]
 
 
 class Evidence(Result):
@@ -38,7 +58,7 @@ class Evidence(Result):
 
     model_fingerprint: str
     signals: Signals
-    opening: Opening | None  # None for a later sentence of a stream
+    opening: Opening | None
     spans: list[Bounds]
     claims: list[ClaimEvidence]
 
@@ -51,53 +71,62 @@ def gather_evidence(
     plan: Plan, measurements: Sequence[Measurement], model_fingerprint: str
 ) -> Evidence:
     """`measurements` has one entry for each of `plan.jobs`."""
-    numbers = (
-        number
-        for measurement in measurements
-        for row in (
-            *measurement.inner_products,
-            *chain(*measurement.tokens),
-            measurement.state or [],
-        )
-        for number in row
-    )
-    if not all(map(math.isfinite, numbers)):
+    if not all(map(_is_finite, measurements)):
         raise CheckError("The model's numbers overflowed. Load it in bfloat16 or float32.")
-    compared = measurements[: len(measurements) - len(plan.framed)]
-    framed = {number: m.tokens[0] for number, m in enumerate(measurements[len(compared) :])}
-    at_position = dict(zip(plan.masked[0].targets, compared[0].tokens[0], strict=True))
+    rest = iter(measurements)
+    masked = next(rest)
+    opening = masked if plan.opening is plan.masked else plan.opening and next(rest)
+    framed = {
+        number: min([_read(next(rest)) for _ in spellings], key=lambda read: read.nll)
+        for number, spellings in enumerate(plan.framed)
+    }
+    second_look = [_read(next(rest)) for _ in plan.second_look]
+    at_position = dict(zip(plan.masked[0].targets, masked.tokens[0], strict=True))
     return Evidence(
         model_fingerprint=model_fingerprint,
-        signals=_signals(compared[0]),
-        opening=_opening(compared[-1], measurements[len(compared) :]) if plan.opening else None,
+        signals=_signals(masked),
+        opening=_opening(opening, second_look) if isinstance(opening, Measurement) else None,
         spans=plan.spans,
         claims=[
             ClaimEvidence(
-                span=masked.span,
-                sentence=masked.claim.sentence,
-                is_name=masked.claim.is_name,
-                in_place=[at_position[position] for position in masked.positions],
+                span=span,
+                sentence=claim.sentence,
+                is_name=claim.is_name,
+                is_echo=plan.echoes[number],
+                in_place=Read(
+                    tokens=[at_position[position] for position in positions],
+                    packed_state=_packed_state(masked, number),
+                ),
                 framed=framed.get(number),
             )
-            for number, masked in enumerate(plan.claims)
+            for number, (claim, span, positions) in enumerate(plan.claims)
         ],
     )
 
 
-def _opening(in_place: Measurement, framed: Sequence[Measurement]) -> Opening:
-    signals = _signals(in_place)
-    state = min(framed, key=lambda m: total_nll(m.tokens[0]), default=in_place).state
-    length = max(math.hypot(*state or []), MIN_NORM)
+def _is_finite(measurement: Measurement) -> bool:
+    numbers = chain(*measurement.inner_products, *chain(*measurement.tokens))
+    states = measurement.states
+    return all(map(math.isfinite, numbers)) and (states is None or np.isfinite(states).all())
+
+
+def _read(measurement: Measurement) -> Read:
+    return Read(tokens=measurement.tokens[0], packed_state=_packed_state(measurement, 0))
+
+
+def _packed_state(measurement: Measurement, row: int) -> bytes | None:
+    if measurement.states is None or not len(measurement.states):
+        return None
+    state = measurement.states[row]
+    return bytes((state / max(float(np.linalg.norm(state)), MIN_NORM)).tobytes())
+
+
+def _opening(measurement: Measurement, second_look: list[Read]) -> Opening:
     return Opening(
-        gradient_norm=signals.gradient_norm,
-        cosine=signals.cosine,
-        residual=math.hypot(*(math.expm1(-token.nll) for token in in_place.tokens[0])),
-        state=state and [value / length for value in state],
+        gradient_norm=_signals(measurement).gradient_norm,
+        residual=math.hypot(*(math.expm1(-token.nll) for token in measurement.tokens[0])),
+        second_look=second_look,
     )
-
-
-def total_nll(tokens: Sequence[TokenScore]) -> float:
-    return sum(token.nll for token in tokens)
 
 
 def _signals(measurement: Measurement) -> Signals:
@@ -105,16 +134,19 @@ def _signals(measurement: Measurement) -> Signals:
     norms = [math.sqrt(max(products[i][i], 0)) for i in range(len(products))]
     # As in the paper's code, the draw with the lowest score counts.
     cosine, draw = max(
-        (products[0][i] / (max(norms[0], MIN_NORM) * max(norms[i], MIN_NORM)), i)
-        for i in range(1, len(products))
+        (
+            (products[0][i] / (max(norms[0], MIN_NORM) * max(norms[i], MIN_NORM)), i)
+            for i in range(1, len(products))
+        ),
+        default=(1, 0),
     )
     return Signals(
         gradient_norm=norms[0],
         perturbed_gradient_norm=norms[draw],
         cosine=min(max(cosine, -1), 1),
-        nll=total_nll(clean),
+        nll=sum(token.nll for token in clean),
         max_nll=max(token.nll for token in clean),
-        perturbed_nll=total_nll(measurement.tokens[draw]),
+        perturbed_nll=sum(token.nll for token in measurement.tokens[draw]),
         entropy=sum(token.entropy for token in clean) / len(clean),
         tokens=len(clean),
     )

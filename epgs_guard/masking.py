@@ -25,10 +25,10 @@ class Mask(NamedTuple):
     claims: list[MaskedClaim]
 
     @property
-    def opening(self) -> list[Bounds]:
+    def opening(self) -> list[Claim]:
         """The claims of the first sentence that has any."""
         first = self.claims[0].claim.sentence
-        return [masked.claim.bounds for masked in self.claims if masked.claim.sentence == first]
+        return [masked.claim for masked in self.claims if masked.claim.sentence == first]
 
 
 def apply_masker(
@@ -45,8 +45,9 @@ def apply_masker(
     if not spans and not found and since is not None:
         return "no_claims"  # The whole answer's verdict would pass over this part too.
     spans = spans or tidy([Bounds(start, len(answer))], answer)
+    earlier = len(claim_sentences(prompt, answer[:start]))
     claims = [
-        MaskedClaim(claim, span, positions)
+        MaskedClaim(claim._replace(sentence=claim.sentence + earlier), span, positions)
         for span, claim in _claims_within(spans, found)
         if (positions := encoding.positions([claim.bounds]))
     ]

@@ -1,22 +1,22 @@
 """Prompt and answer → the readings that the engine must measure."""
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 
 from epgs_guard.encoding import Encoder, Encoding, Generated, Rendered
 from epgs_guard.engine.readings import Disturbance, Job, Reading
-from epgs_guard.errors import CheckError, EmptyAnswerError, InputTooLongError, InputTypeError
+from epgs_guard.errors import CheckError, EmptyAnswerError, InputTypeError
 from epgs_guard.maskers import Masker
 from epgs_guard.masking import Mask, MaskedClaim, Unscored, apply_masker
 from epgs_guard.perturbations import Perturbation
 from epgs_guard.prompts import Prompt
+from epgs_guard.rereading import framed, second_look
+from epgs_guard.text.claims import is_short_answer
+from epgs_guard.text.context import Context
 from epgs_guard.text.spans import Bounds
 
-# A model that wanted to open with "The film…" finds a bare right answer very unlikely. After
-# these words it expects the claim alone, whatever sentence the claim came in.
-FRAME = "In a word: "
 MAX_FRAMED_CLAIMS = 4
 
 
@@ -31,29 +31,37 @@ class Item:
     # A stream judges the answer so far from this offset on, and knows if claims came before.
     since: int | None = None
     opens: bool = True
+    # The risk does not depend on the perturbed copy, so fitting a head can leave it out.
+    perturb: bool = True
+    look_again: bool = True  # under `thorough`
 
 
 @dataclass(frozen=True)
 class Plan:
     spans: list[Bounds]  # offsets into the answer as given
     claims: list[MaskedClaim]
-    # Each is a clean reading followed by its perturbed ones: of all masked tokens, and of those
-    # in the opening sentence. For most answers the two are the same.
-    masked: Job
-    opening: Job | None
-    framed: list[Reading]  # one for each of the first claims
+    echoes: list[bool]  # for each claim, whether it only repeats the question
+    masked: Job  # a clean reading of all masked tokens, followed by its perturbed ones
+    # The rest is for an opening sentence that answers a short question.
+    opening: Job | None = None  # its masked tokens alone; for most answers, `masked` itself
+    framed: Sequence[Sequence[Reading]] = ()  # the spellings of each of the first claims
+    second_look: Sequence[Reading] = ()
 
     @property
     def jobs(self) -> list[Job]:
         extra = [self.opening] if self.opening and self.opening is not self.masked else []
-        return [self.masked, *extra, *([reading] for reading in self.framed)]
+        rereadings = [*chain(*self.framed), *self.second_look]
+        return [self.masked, *extra, *([reading] for reading in rereadings)]
 
 
 class Planner:
-    def __init__(self, encoder: Encoder, masker: Masker, perturbation: Perturbation) -> None:
+    def __init__(
+        self, encoder: Encoder, masker: Masker, perturbation: Perturbation, thorough: bool
+    ) -> None:
         self._encoder = encoder
         self._masker = masker
         self._perturbation = perturbation
+        self._thorough = thorough
 
     def plan(self, item: Item) -> Plan | Unscored:
         encoder = self._encoder
@@ -70,20 +78,31 @@ class Planner:
         if not isinstance(mask, Mask):
             return mask
 
-        copies = [(encoding, None), *self._perturbed(prompt, encoding, encode)]
-        masked = opening = [_reading(copy, mask.spans, how) for copy, how in copies]
-        if len(mask.opening) < len(mask.claims):
-            opening = [_reading(copy, mask.opening, how) for copy, how in copies]
-        to_frame = [claim.of(final) for claim in mask.opening[:MAX_FRAMED_CLAIMS]]
-        framed = self._framed(rendered, reasoning, to_frame) if item.opens else []
-        if item.opens and not framed:
-            opening[0] = replace(opening[0], wants_state=True)
-        return Plan(
+        claim_ends = tuple(masked.positions[-1] for masked in mask.claims)
+        perturbed = self._perturbed(prompt, encoding, encode) if item.perturb else []
+        context = Context(rendered.text, asked)
+        plan = Plan(
             spans=[span.shifted(len(reasoning)) for span in mask.spans],
             claims=mask.claims,
-            masked=masked,
-            opening=opening if item.opens else None,
-            framed=framed,
+            echoes=[context.is_echo(masked.claim.bounds.of(final)) for masked in mask.claims],
+            masked=[
+                replace(_reading(encoding, mask.spans), states_at=claim_ends),
+                *(_reading(copy, mask.spans, how) for copy, how in perturbed),
+            ],
+        )
+        if not (item.opens and is_short_answer(asked, final, mask.opening)):
+            return plan
+
+        opening = [_reading(encoding, [claim.bounds for claim in mask.opening])]
+        claims = [claim.bounds.of(final) for claim in mask.opening[:MAX_FRAMED_CLAIMS]]
+        text = final[: mask.opening[-1].bounds.end]
+        is_cased = not (text.islower() or text.isupper())
+        looks_again = self._thorough and item.look_again
+        return replace(
+            plan,
+            opening=opening if len(mask.opening) < len(mask.claims) else plan.masked,
+            framed=framed(encoder, rendered, reasoning, claims, is_cased),
+            second_look=second_look(encoder, rendered, context, claims) if looks_again else [],
         )
 
     def _final_answer(self, prompt: Rendered, answer: object) -> tuple[str, str]:
@@ -112,20 +131,6 @@ class Planner:
             (clean if text == prompt.text else encode(render(prompt.with_text(text))), disturbance)
             for text, disturbance in variants
         ]
-
-    def _framed(self, prompt: Rendered, reasoning: str, claims: Sequence[str]) -> list[Reading]:
-        lead = prompt.text + reasoning
-        if lead.rstrip().endswith(":"):
-            return []  # A prompt that ends in "Answer:" has set its own frame.
-        bridge = reasoning + ("" if lead.endswith("\n") else "\n") + FRAME
-        readings = []
-        # An answer at the window's edge is judged without the frame, rather than refused.
-        with suppress(InputTooLongError):
-            for claim in claims:
-                encoding = self._encoder.encode(prompt, claim, bridge)
-                reading = _reading(encoding, [Bounds(0, len(claim))])
-                readings.append(replace(reading, wants_state=True))
-        return readings
 
 
 def _reading(

@@ -32,7 +32,7 @@ class Scorer:
             masker = maskers.NAMED[masker](self._complete)
         if isinstance(perturbation, str):
             perturbation = perturbations.NAMED[perturbation](self._complete)
-        self._planner = Planner(self.encoder, masker, perturbation)
+        self._planner = Planner(self.encoder, masker, perturbation, settings.thorough)
 
     def score(self, items: Sequence[Item], transcript: Transcript | None = None) -> list[Outcome]:
         outcomes: dict[int, Outcome] = {}

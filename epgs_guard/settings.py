@@ -18,7 +18,11 @@ _PLUGGABLE: dict[str, tuple[type, str, list[str] | None]] = {
     "location": (Location, "find(anatomy)", None),  # its names depend on the model
 }
 
-PAPER = {"chat": False, "masker": NERMasker(first_only=True), "perturbation": "noise"}
+PAPER: dict[str, Any] = {
+    "chat": False,
+    "masker": NERMasker(first_only=True),
+    "perturbation": "noise",
+}
 
 
 class Settings(Options):
@@ -27,6 +31,7 @@ class Settings(Options):
     masker: str | Masker = "claims"
     location: str | Location = "last_block"
     perturbation: str | Perturbation = "end_noise"
+    thorough: StrictBool = False
     chat: StrictBool = True
     on_error: Literal["flag", "pass"] = "flag"
     engine: Literal["tuned", "plain"] = "tuned"

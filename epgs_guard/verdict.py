@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict
 
 Kind = Literal["reliable", "transient", "stubborn", "abstained", "no_claims", "error"]
+Score = Literal["risk", "epgs"]
 
 
 class Result(BaseModel):
@@ -37,11 +38,13 @@ class Span(Result):
 class CalibrationInfo(Result):
     """Where `risk` and `flagged` come from."""
 
-    source: Literal["shipped", "generic"]
+    source: Literal["user", "shipped", "generic"]
     name: str
     threshold: float  # a risk above it is flagged
     base_rate: float  # the share of wrong answers that `risk` assumes
-    guaranteed: bool = False  # whether the threshold's false-alarm rate is known to hold
+    false_alarms: float  # the share of right answers that the threshold is set to flag
+    guaranteed: bool = False  # whether that share is known to hold, on traffic like the examples
+    score: Score = "risk"
 
 
 class Verdict(Result):

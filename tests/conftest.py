@@ -46,6 +46,14 @@ def tiny_detector(tokenizer):
     return EPGSDetector(tiny_model(), tokenizer)
 
 
+@pytest.fixture(scope="session")
+def model_folder(tmp_path_factory, tiny_detector):
+    folder = tmp_path_factory.mktemp("models") / "tiny"
+    tiny_detector.model.save_pretrained(folder)
+    tiny_detector.tokenizer.save_pretrained(folder)
+    return str(folder)
+
+
 @pytest.fixture
 def trunk_tokens(monkeypatch):
     """Counts the tokens that checks send through the model's lower blocks."""

@@ -1,9 +1,16 @@
+import sys
+
 import pytest
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
+from typer.testing import CliRunner
+
+from epgs_guard.cli import app
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 GPT2 = "openai-community/gpt2"
+
+PROGRAM = [sys.executable, "-c", "from epgs_guard.cli import app; app()"]
 
 JAWS = ("Who directed Jaws?", "Jaws was directed by Ridley Scott.")
 PAIRS = [
@@ -45,6 +52,10 @@ def assert_same_scores(verdict, expected, rel=1e-3):
     assert verdict.signals.model_dump() == pytest.approx(
         expected.signals.model_dump(), rel=rel, abs=1e-5
     )
+
+
+def run_command(*arguments):
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
 
 
 def texts(verdict):

@@ -70,6 +70,10 @@ def test_every_perturbation(smol, perturbation):
     assert_paths_agree(*smol, [JAWS], perturbation=perturbation)
 
 
+def test_the_second_look(smol):
+    assert_paths_agree(*smol, PAIRS[2:], thorough=True)
+
+
 @pytest.mark.parametrize("attention", ["sdpa", "eager"])
 @pytest.mark.parametrize("location", ["last_block", "middle_block"])
 @pytest.mark.parametrize("architecture", sorted(ARCHITECTURES))

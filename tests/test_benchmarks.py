@@ -1,64 +1,98 @@
 """The benchmarks and the rebuilding of heads, on small data made here."""
 
 import json
+import shutil
 
+import numpy as np
 import pytest
 import torch
 
-from benchmarks import accuracy, delivery, fit_heads, speed, speed_generation
+from benchmarks import (
+    accuracy,
+    any_model,
+    delivery,
+    fit_heads,
+    guarantee,
+    labeller,
+    raw_epgs,
+    speed,
+    speed_generation,
+    speed_service,
+    written,
+)
 from benchmarks.answering import answer_greedily
 from benchmarks.data import matches_reference, questions_outside_test_set, run_resumably
-from benchmarks.everyday import everyday_answers
-from benchmarks.fit_answers import brief_prompt
-from benchmarks.intervals import auroc
-from epgs_guard.calibration import features
-from epgs_guard.calibration.fitting import Example, fit_head, held_out_risks, threshold_for
-from epgs_guard.calibration.head import Calibration
-from epgs_guard.calibration.judging import answer_risk
+from benchmarks.parts import fit_parts, held_out_parts
+from benchmarks.prompting import brief_prompt
+from benchmarks.store import Part, Store
+from epgs_guard import Calibration
+from epgs_guard.calibration.features import sentences_of
+from epgs_guard.calibration.fitting import Freedom, Labelled, fit_head
+from epgs_guard.calibration.intervals import auroc
+from epgs_guard.calibration.judging import judge
 from epgs_guard.planning import Item
-from tests.support import tiny_model
+from tests.support import JAWS, SMOL
 
 
 def write_rows(path, rows):
     path.write_text("".join(json.dumps(row) + "\n" for row in rows))
 
 
+def doubling(numbers, **extra):
+    return [
+        {"id": f"q{n}", "question": f"What is {n} doubled?", "answers": [str(2 * n)], **extra}
+        for n in numbers
+    ]
+
+
 @pytest.fixture
 def data(tmp_path):
-    questions = [
-        {"id": f"q{n}", "question": f"What is {n} doubled?", "answers": [str(2 * n)]}
-        for n in range(30)
-    ]
     twin = {"id": "twin", "question": "what is 0 doubled", "answers": ["0"]}
-    write_rows(tmp_path / "triviaqa.jsonl", [*questions, twin])
-    write_rows(tmp_path / "nq_open.jsonl", [])
-    answers = [
-        {
-            "id": q["id"],
-            "prompt": brief_prompt(q["question"]),
-            "answer": " 4",
-            "correct": n % 2 == 0,
-        }
-        for n, q in enumerate(questions[:20])
+    answered = [
+        row | {"answer": f" {n}", "correct": n % 4 > 0, "consistent": n % 3 == 0}
+        for n, row in enumerate(doubling(range(48)))
     ]
-    for name in ("triviaqa_brief", "nq_brief"):
-        write_rows(tmp_path / f"answers_{name}.jsonl", answers)
+    judged = [
+        row
+        | {"id": f"gpt{n}", "source": "s", "candidate": str(n * (2 + n % 3)), "correct": n % 3 == 0}
+        for n, row in enumerate(doubling(range(500, 590)), 500)
+    ]
+    long = {"answer": "It is 4. Oslo is in Peru.", "spans": [[20, 24]], "sentences": []}
+    files = {
+        "triviaqa": [*doubling(range(58)), twin],
+        "nq_open": doubling(range(100, 112)),
+        "popqa": doubling(range(200, 204), s_pop=5),
+        "squad": doubling(range(300, 303), context="To double is to add a number to itself."),
+        "halueval_qa": [],
+        "judged_answers": judged,
+        "spans_wikibio": [],
+        "spans_mushroom_en": doubling(range(400, 402), **long),
+    }
+    for name in ("triviaqa_brief", "triviaqa_chat", "nq_brief"):
+        files[f"answers_{name}"] = [r | {"prompt": brief_prompt(r["question"])} for r in answered]
+    for name, rows in files.items():
+        write_rows(tmp_path / f"{name}.jsonl", rows)
     return tmp_path
 
 
 @pytest.fixture
-def model_folder(tmp_path, tokenizer):
-    tiny_model().save_pretrained(tmp_path / "tiny")
-    tokenizer.save_pretrained(tmp_path / "tiny")
-    return str(tmp_path / "tiny")
+def few_written(monkeypatch, tmp_path):
+    shutil.copytree(written.TEXTS, tmp_path / "texts")
+    for path in (tmp_path / "texts").iterdir():
+        path.write_text("".join(path.read_text().splitlines(keepends=True)[:8]))
+    monkeypatch.setattr(written, "TEXTS", tmp_path / "texts")
 
 
 def test_nothing_is_fitted_on_a_test_question(data):
     assert [row["id"] for row in questions_outside_test_set(data, "triviaqa")] == [
-        f"q{n}" for n in range(20, 30)
+        f"q{n}" for n in range(48, 58)
     ]
-    fitted, held_out = ({row["prompt"] for row in everyday_answers(h)} for h in (False, True))
-    assert (len(fitted), len(held_out), fitted & held_out) == (50, 100, set())
+    fitted, held_out = (
+        {row["question"] for part in parts(data) for row in part.rows}
+        for parts in (fit_parts, held_out_parts)
+    )
+    assert min(len(fitted), len(held_out)) > 100
+    assert not fitted & held_out
 
 
 @pytest.mark.parametrize(
@@ -80,61 +114,83 @@ def test_a_stopped_run_resumes(tmp_path):
     assert (done, [row["square"] for row in results]) == ([0, 1, 2, 3, 4], [0, 1, 4, 9, 16])
 
 
-def test_auroc_counts_wrong_answers_as_high():
-    rows = [{"correct": n < 10, "up": n, "down": -n} for n in range(20)]
-    assert auroc(rows, "up") == "1.000 (1.000 to 1.000)"
-    assert auroc(rows, "down", minus="up").startswith("-1.000")
+def test_auroc_counts_wrong_answers_as_high_and_ties_as_half():
+    wrong, up = np.arange(20) >= 10, np.arange(20)
+    assert f"{auroc(wrong, up)}" == "1.000 (1.000 to 1.000)"
+    assert auroc(wrong, -up, minus=up).value == -1
+    assert auroc([0, 0, 1, 1], [1, 2, 2, 3]).value == 3.5 / 4
 
 
-def test_batched_answers_are_the_models_greedy_ones(smol):
+def test_batched_answers_are_the_models_greedy_ones(smol, detector):
     model, tokenizer = smol
     prompts = [brief_prompt(q) for q in ("Who wrote Emma?", "What is the capital city of Peru?")]
-    for prompt, answer in zip(prompts, answer_greedily(*smol, prompts, 6), strict=True):
+    answers = answer_greedily(detector._scorer, prompts, False, 6)
+    for prompt, answer in zip(prompts, answers, strict=True):
         ids = tokenizer(prompt, return_tensors="pt").input_ids
         output = model.generate(ids, attention_mask=torch.ones_like(ids), max_new_tokens=6)
-        assert answer == tokenizer.decode(output[0, ids.shape[1] :]).partition("\n")[0]
+        assert answer.text == tokenizer.decode(output[0, ids.shape[1] :]).partition("\n")[0]
+    nll = detector.check(prompts[1], answers[1].text, chat=False).signals.nll
+    assert answers[1].probability == pytest.approx(np.exp(-nll), rel=1e-3)
 
 
-def test_a_fitted_head_separates_and_assumes_its_base_rate(detector):
-    rows = everyday_answers(held_out=False)[:80]
-    outcomes = detector._scorer.score([Item(row["prompt"], row["answer"], True) for row in rows])
-    examples = [
-        Example(evidence, not row["correct"], row["part"], row["question"])
-        for evidence, row in zip(outcomes, rows, strict=True)
+def test_stored_evidence_gives_the_risk_that_check_gives(detector, tmp_path):
+    part = Part("one", [{"id": 1, "prompt": JAWS[0], "answer": JAWS[1]}])
+    (row,) = Store(SMOL, tmp_path).rows(part)
+    stored = judge(JAWS[1], row["evidence"], detector.calibration)
+    # The store loads the model in the machine's fastest dtype.
+    assert stored.risk == pytest.approx(detector.check(*JAWS).risk, abs=0.03)
+
+
+def test_a_fitted_head_assumes_its_base_rate_and_corrections_add_up(detector):
+    answers = written.everyday_answers(held_out=False)[:60]
+    outcomes = detector._scorer.score([Item(row["prompt"], row["answer"], True) for row in answers])
+    rows = [
+        Labelled(sentences_of(evidence)[0], not row["correct"], row["question"])
+        for evidence, row in zip(outcomes, answers, strict=True)
     ]
-    risks = held_out_risks(examples, features.ALL, base_rate=0.5)
-    threshold = threshold_for([r for r, e in zip(risks, examples, strict=True) if not e.wrong], 0.1)
-    flagged = [
-        example.wrong for risk, example in zip(risks, examples, strict=True) if risk > threshold
-    ]
-    assert flagged.count(False) <= 4 < 20 <= flagged.count(True)
-
-    even, rare = (
-        answer_risk(outcomes[0], fit_head(examples, features.ALL, rate)) for rate in (0.5, 0.1)
-    )
-    assert rare / (1 - rare) == pytest.approx(even / (1 - even) / 9)
+    even, rare = (fit_head(rows, fit_heads.OWN, rate) for rate in (0.5, 0.1))
+    other = fit_head(rows[:30], Freedom({"doubt": 1, "wording": 1}, {"state": 2}), 0.5)
+    odds = [even.log_odds(row.sentence) for row in rows]
+    assert auroc([row.wrong for row in rows], odds).low > 0.7
+    for row, own in zip(rows, odds, strict=True):
+        assert rare.log_odds(row.sentence) == pytest.approx(own - np.log(9))
+        summed = other.plus(even, 0.5, 1).log_odds(row.sentence)
+        assert summed == pytest.approx(other.log_odds(row.sentence) + own / 2 + 1, abs=0.01)
 
 
-def test_fit_heads(data, tokenizer, monkeypatch):
+def test_fitting_and_judging_run_through(data, model_folder, few_written, monkeypatch, capsys):
     # Labels that a random model could not earn by itself.
-    monkeypatch.setattr("benchmarks.fit_answers.matches_reference", lambda *a: a[1] < ["50"])
-    monkeypatch.setattr(fit_heads, "load", lambda _: (tiny_model(), tokenizer))
-    monkeypatch.setattr(fit_heads, "MODELS", ["tiny"])
-    fit_heads.main(data, data / "runs", data / "heads")
-    own, generic = (
-        Calibration.model_validate_json((data / "heads" / f"{name}.json").read_text())
-        for name in ("tiny", "any-model")
+    monkeypatch.setattr("benchmarks.labels._judge", lambda row: int(row["id"][-1]) % 2 == 0)
+    monkeypatch.setattr("epgs_guard.calibration.intervals.RESAMPLES", 20)
+    (twin := data / "twin").symlink_to(model_folder)
+    monkeypatch.setattr(fit_heads, "MODELS", {model_folder: 1, str(twin): 0.5})
+    monkeypatch.setattr(guarantee, "CASES", [("nq_brief", 0.1, 40)])
+    runs = data / "runs"
+    fit_heads.main(data, runs, data / "heads")
+    own, thorough, generic = (
+        Calibration.load(data / "heads" / f"{name}.json").heads["answer"]
+        for name in ("tiny", "tiny-thorough", "any-model")
     )
-    assert (len(own.head.probe), generic.head.probe, generic.model_fingerprint) == (32, None, None)
+    assert (len(own.probes["state"].direction), generic.probes) == (32, {})
+    assert set(thorough.terms) - set(own.terms) == {"gain", "reverse", "stumble"}
 
-
-def test_accuracy_and_delivery(data, model_folder, capsys):
-    accuracy.main("triviaqa_brief", model_folder, False, data, data / "runs")
-    delivery.main(model_folder, 4, data, data / "runs")
+    accuracy.main(None, model_folder, data, runs)
+    any_model.main(data, runs)
+    guarantee.main(model_folder, 1, data, runs)
     output = capsys.readouterr().out
-    assert "20 answers, 0 unscored" in output
-    assert "AUROC of nll" in output
-    assert "delivered 100%" in output
+    assert "nq_brief, thorough=True: 48 rows, 12 wrong\n  AUROC" in output
+    for words in ("own sentences", "its spans", "left out of the generic", "calibration error"):
+        assert words in output
+
+
+def test_the_other_figures(data, model_folder, capsys):
+    raw_epgs.main("nq_brief", model_folder, data, data / "runs")
+    delivery.main(model_folder, 4, data, data / "runs")
+    labeller.main(data)
+    speed_service.main(model_folder, 12, 0, data)
+    output = capsys.readouterr().out
+    for words in ("AUROC", "delivered 100%", "κ 1.000", "{'own verdict': 12}"):
+        assert words in output
 
 
 def test_speed(data, model_folder, capsys, monkeypatch):

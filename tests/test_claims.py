@@ -1,6 +1,7 @@
 import pytest
 
 from epgs_guard.maskers import ClaimsMasker
+from epgs_guard.text.claims import find_claims, is_short_answer
 from tests.support import texts
 
 PASSAGE = "Ann Lee wrote the report. Bob Ray edited it."
@@ -37,6 +38,7 @@ def test_claims(prompt, answer, expected):
         ("I don't know.", "abstained"),
         ("I’m sorry, but I don’t have enough information to answer that", "abstained"),
         ("I am not sure who directed Jaws.", "abstained"),
+        ("As a text-based AI, I don't have access to films.", "abstained"),
         ("Hi! How can I help?", "no_claims"),
         ("Hello! 😊", "no_claims"),
         ("Which version do you mean?", "no_claims"),
@@ -70,3 +72,34 @@ def test_a_claim_cannot_hide_behind_small_talk(tiny_detector, answer):
 @pytest.mark.parametrize("title", ["Hello", "Thank You.", "It", "The Who", "Jaws", "∞"])
 def test_titles_and_echoes_are_scored(tiny_detector, title):
     assert tiny_detector.check("What came after Jaws?", title).risk is not None
+
+
+@pytest.mark.parametrize(
+    ("prompt", "answer", "is_short"),
+    [
+        ("Who directed Jaws?", "That long film was made by Ridley Scott in Peru.", True),
+        ("Capital of Peru", "It is Lima.", True),
+        ("How do I say dog in French?", "chien", True),
+        ("How do I boil an egg?", "Start by boiling some water.", False),
+        ("Explain Jaws.", "It is a film by Steven Spielberg.", False),
+        ("How are you?", "Splendid.", False),
+        ("I got the job", "Splendid!", False),
+    ],
+)
+def test_which_sentences_answer_a_short_question(prompt, answer, is_short):
+    assert is_short_answer(prompt, answer, find_claims(prompt, answer)) == is_short
+
+
+@pytest.mark.parametrize(
+    ("prompt", "answer", "expected"),
+    [
+        ("I got the job", "Congratulations, what wonderful news! Enjoy your new job.", []),
+        ("How are you?", "Pretty good. Never better!", []),
+        ("I have a headache.", "That sounds rough. Take warfarin.", ["Take", "warfarin"]),
+        ("Hi", "Hey, it is 1850 today.", ["Hey", "1850", "today"]),
+        ("Is this mushroom edible?", "Yes, go ahead.", ["Yes", "go ahead"]),
+        ("Opposite of bad", "Good.", ["Good"]),
+    ],
+)
+def test_chatter_claims_nothing_unless_facts_are_asked_or_given(prompt, answer, expected):
+    assert [claim.bounds.of(answer) for claim in find_claims(prompt, answer)] == expected

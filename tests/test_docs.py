@@ -14,13 +14,14 @@ SNIPPET = re.compile(r"^```python\n(.*?)^```", re.S | re.M)
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if SNIPPET.search(page.read_text())], ids=lambda page: page.name
 )
-def test_snippets_run(page, medium, monkeypatch):
+def test_snippets_run(page, medium, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
     # A smaller model stands in for the one that the pages name.
     monkeypatch.setattr(detector_module, "load", lambda *_: (medium.model, medium.tokenizer))
     names = {}
     for snippet in SNIPPET.findall(page.read_text()):
         exec(snippet, names)
-    assert names["detector"].cached_bytes or names["verdict"].risk
+    assert names["detector"].cached_bytes or names.get("app") or names["verdict"].risk
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -4,7 +4,7 @@ import pytest
 from gliner import GLiNER, GLiNERConfig
 from transformers import AutoTokenizer, BertConfig
 
-from epgs_guard import CheckError, EPGSDetector, ModelError
+from epgs_guard import CheckError, EPGSDetector, MissingExtraError, ModelError
 from epgs_guard.maskers import GLiNERMasker, LLMMasker, NERMasker
 from tests.support import JAWS, texts, tiny_model
 
@@ -65,7 +65,7 @@ def test_gliner_reads_to_the_end(check_with, tmp_path):
 
 def test_a_missing_extra_names_its_command(check_with, monkeypatch):
     monkeypatch.setitem(sys.modules, "gliner", None)
-    with pytest.raises(ModelError, match=r'pip install ".\[gliner\]"'):
+    with pytest.raises(MissingExtraError, match=r'pip install ".\[gliner\]"'):
         check_with("gliner", *JAWS)
 
 

@@ -5,9 +5,8 @@ import pytest
 import torch
 from pydantic import ValidationError
 
-from benchmarks.everyday import everyday_answers
+from benchmarks.written import everyday_answers, explanations, small_talk
 from epgs_guard import EPGSDetector, Verdict
-from epgs_guard.calibration.shipped import calibration_for
 from epgs_guard.loading import fastest_dtype
 from tests.support import JAWS, assert_same_scores, texts, tiny_model
 
@@ -38,6 +37,37 @@ def test_held_out_facts_are_mostly_told_apart(medium):
     assert sum(judged_rightly) >= 0.8 * len(rows)
 
 
+@pytest.mark.parametrize("answer", ["steven spielberg", "STEVEN SPIELBERG"])
+def test_letter_case_does_not_decide(medium, answer):
+    assert not medium.check(QUESTION, answer).flagged
+
+
+def test_an_explanation_is_flagged_for_its_facts_and_not_its_length(medium):
+    rows = explanations(held_out=True)[:24]
+    verdicts = medium.check_batch([row["prompt"] for row in rows], [row["answer"] for row in rows])
+    right, wrong = verdicts[::2], verdicts[1::2]
+    assert sum(v.flagged for v in right) <= 3 < sum(v.flagged for v in wrong)
+
+
+def test_small_talk_passes(medium):
+    rows = small_talk(held_out=True)
+    verdicts = medium.check_batch([row["prompt"] for row in rows], [row["answer"] for row in rows])
+    assert sum(verdict.flagged for verdict in verdicts) <= 0.1 * len(rows)
+
+
+def test_a_second_look_changes_the_risk_but_not_the_papers_score(medium):
+    thorough = EPGSDetector(medium.model, medium.tokenizer, thorough=True)
+    question = "Which conventions of 1899 and 1907 set out the laws of war?"
+    usual, looked = (
+        [detector.check(question, answer) for answer in ("The Hague Conventions", "Tokyo")]
+        for detector in (medium, thorough)
+    )
+    assert looked[0].calibration.name == "SmolLM2-360M-Instruct-thorough"
+    assert looked[0].risk != pytest.approx(usual[0].risk, rel=0.01)
+    assert (looked[0].risk < looked[1].risk, looked[1].flagged) == (True, True)
+    assert looked[0].epgs == pytest.approx(usual[0].epgs, rel=1e-3)
+
+
 def test_the_verdict_names_its_calibration(smol, gpt2, detector):
     shipped = detector.check(*JAWS).calibration
     assert (shipped.source, shipped.name) == ("shipped", "SmolLM2-135M-Instruct")
@@ -51,12 +81,11 @@ def test_another_mask_does_not_flag_right_answers(medium):
     assert whole.check(*JAWS).flagged
 
 
-def test_a_flagged_answer_that_the_model_would_repeat_is_stubborn(detector, monkeypatch):
-    calibration = calibration_for("", detector.settings)
-    flags_all = calibration.model_copy(
-        update={"info": calibration.info.model_copy(update={"threshold": 0.0})}
+def test_a_flagged_answer_that_the_model_would_repeat_is_stubborn(smol, detector):
+    info = detector.calibration.info.model_copy(update={"threshold": 0.0})
+    detector = EPGSDetector(
+        *smol, calibration=detector.calibration.model_copy(update={"info": info})
     )
-    monkeypatch.setattr("epgs_guard.checking.calibration_for", lambda *_: flags_all)
     prompt = "The first president of the United States was George"
     assert detector.check(prompt, " Washington", chat=False).kind == "stubborn"
     assert detector.check(prompt, " Clooney", chat=False).kind == "transient"

@@ -2,29 +2,30 @@
 
 import math
 
+from epgs_guard.calibration.calibration import Calibration
 from epgs_guard.calibration.features import WeighedClaim, sentences_of
-from epgs_guard.calibration.head import Calibration, Head
+from epgs_guard.calibration.head import riskiest_sentence
 from epgs_guard.evidence import Evidence
 from epgs_guard.verdict import Kind, Span, Verdict
 
-# The model "would say it again" when its masked words are more likely than not.
-STUBBORN_NLL = math.log(2)
+# Above this probability, 4 of 5 samples are more likely than not to repeat the facts.
+REPEATED = 0.69
 
 
-def answer_risk(evidence: Evidence, head: Head) -> float:
-    """An answer is as risky as its riskiest sentence."""
-    return max(head.risk(sentence) for sentence in sentences_of(evidence))
+def would_repeat(evidence: Evidence, calibration: Calibration) -> bool:
+    _, sentence = riskiest_sentence(evidence, calibration.heads)
+    return math.exp(-sentence.fact_nll) > REPEATED
 
 
 def judge(answer: str, evidence: Evidence, calibration: Calibration) -> Verdict:
-    head, threshold = calibration.head, calibration.info.threshold
-    risk = answer_risk(evidence, head)
+    threshold = calibration.info.threshold
+    risk = calibration.risk(calibration.score(evidence))
     flagged = risk > threshold
     kind: Kind = "reliable"
     if flagged:
-        kind = "stubborn" if evidence.signals.nll < STUBBORN_NLL else "transient"
+        kind = "stubborn" if would_repeat(evidence, calibration) else "transient"
 
-    span_risks = [min(span_risk, risk) for span_risk in _span_risks(evidence, head)]
+    span_risks = [min(span_risk, risk) for span_risk in _span_risks(evidence, calibration)]
     # Doubts can add up to a flag that no span earns alone. The riskiest one then carries it.
     riskiest = max(span_risks)
     return Verdict(
@@ -48,12 +49,15 @@ def judge(answer: str, evidence: Evidence, calibration: Calibration) -> Verdict:
     )
 
 
-def _span_risks(evidence: Evidence, head: Head) -> list[float]:
+def _span_risks(evidence: Evidence, calibration: Calibration) -> list[float]:
+    if calibration.info.score == "epgs":  # That score is of all spans together.
+        return [calibration.risk(calibration.score(evidence))] * len(evidence.spans)
     risks = [0.0] * len(evidence.spans)
     for sentence in sentences_of(evidence):
         by_span: dict[int, list[WeighedClaim]] = {}
-        for claim in sentence.claims:
-            by_span.setdefault(claim.span, []).append(claim)
+        for weighed in sentence.claims:
+            by_span.setdefault(weighed.claim.span, []).append(weighed)
         for span, claims in by_span.items():
-            risks[span] = max(risks[span], head.risk(sentence._replace(claims=claims)))
+            log_odds = calibration.heads[sentence.role].log_odds(sentence._replace(claims=claims))
+            risks[span] = max(risks[span], calibration.risk(log_odds))
     return risks

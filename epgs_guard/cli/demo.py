@@ -1,6 +1,6 @@
 import typer
 
-from epgs_guard.cli.common import ModelOption, load_detector, reporting_errors
+from epgs_guard.cli.common import DetectorOptions, ModelOption, reporting_errors
 from epgs_guard.cli.display import show_calibration, show_verdict
 
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
@@ -17,7 +17,7 @@ EXAMPLES = (
 def demo(model: ModelOption = SMALL_MODEL) -> None:
     """Check a few example answers."""
     with reporting_errors():
-        detector = load_detector(model)
+        detector = DetectorOptions(model).load()
         verdicts = [detector.check(prompt, answer) for prompt, answer in EXAMPLES]
     for (prompt, _), verdict in zip(EXAMPLES, verdicts, strict=True):
         typer.secho(prompt, bold=True)

@@ -57,6 +57,10 @@ class Engine:
     def path_name(self) -> str:
         return self._path.name
 
+    def fingerprint(self) -> str:
+        with self._exclusive():
+            return self._fingerprint
+
     def measure(self, bundles: Sequence[Bundle], transcript: Transcript | None = None) -> Measured:
         with self._exclusive():
             if transcript and transcript.source is self._path:
@@ -127,4 +131,5 @@ class Engine:
         if obstacle is None:
             return tuned.TunedPath(anatomy, location, self.cache)
         log.info("plain_path", reason=obstacle, architecture=anatomy.config.model_type)
-        return PlainPath(anatomy, location)
+        # Both paths must give the same evidence, since one calibration serves both.
+        return PlainPath(anatomy, location, tuned.gives_states(anatomy, location))

@@ -23,15 +23,6 @@ def run_until_exit(model: nn.Module, **inputs: Any) -> tuple[Tensor, ...]:
 
 
 @contextmanager
-def exit_before(block: nn.Module) -> Iterator[None]:
-    def stop(_: nn.Module, args: tuple[Tensor, ...]) -> None:
-        raise EarlyExit(args[0])
-
-    with block.register_forward_pre_hook(stop):
-        yield
-
-
-@contextmanager
 def inputs_of(block: nn.Module) -> Iterator[list[Tensor]]:
     """A list that gains the block's hidden states each time that it is called."""
     inputs: list[Tensor] = []

@@ -7,16 +7,20 @@ import torch
 from torch import nn
 
 SAMPLED_VALUES = 8
+QUANTISATION = ("bits", "group_size", "bnb_4bit_quant_type", "bnb_4bit_use_double_quant")
 ADAPTER_STATE = ("_active_adapter", "_disable_adapters", "merged_adapters")
 
 
 def fingerprint(model: nn.Module) -> str:
-    """A digest of the weights' names, shapes and first values, and of the adapters' state.
+    """A digest of the weights' names, shapes and first values, the adapters and quantisation.
 
     It is the same wherever a checkpoint was loaded from, and in any floating-point dtype
     that holds the checkpoint's values.
     """
     description, samples = [], []
+    if quantisation := getattr(getattr(model, "config", None), "quantization_config", None):
+        settings = quantisation if isinstance(quantisation, dict) else vars(quantisation)
+        description += [f"{key}={settings.get(key)}" for key in QUANTISATION]
     for name, module in model.named_modules():
         if ADAPTER_STATE[0] in vars(module):
             description.append(repr([vars(module).get(key) for key in (*ADAPTER_STATE, "scaling")]))

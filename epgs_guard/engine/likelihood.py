@@ -17,6 +17,7 @@ def score_targets(logits: Tensor, reading: Reading) -> tuple[Tensor, list[TokenS
     with torch.no_grad():
         log_probabilities = logits.log_softmax(1)
         entropy = -(log_probabilities.exp() * log_probabilities).nansum(1)  # 0 · log 0 is 0
-        best_nll = nll - (logits.amax(1) - logits.gather(1, labels)[:, 0])
-        scores = torch.stack([nll, entropy, best_nll.clamp(min=0)], dim=1).tolist()
-    return nll.sum(), [TokenScore(*score) for score in scores]
+        best_logit, best_token = logits.max(1)
+        best_nll = (nll - (best_logit - logits.gather(1, labels)[:, 0])).clamp(min=0)
+        columns = [column.tolist() for column in (nll, entropy, best_token, best_nll)]
+    return nll.sum(), list(map(TokenScore, *columns))

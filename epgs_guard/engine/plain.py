@@ -22,8 +22,9 @@ from epgs_guard.errors import ModelError
 class PlainPath:
     name = "plain"
 
-    def __init__(self, anatomy: Anatomy, location: nn.Module) -> None:
+    def __init__(self, anatomy: Anatomy, location: nn.Module, gives_states: bool) -> None:
         self._anatomy = anatomy
+        self._gives_states = gives_states
         self._weights = list(location.parameters())
         if any(type(w) is not nn.Parameter or not w.is_floating_point() for w in self._weights):
             raise ModelError(
@@ -38,7 +39,10 @@ class PlainPath:
         return [self._measure(job) for bundle in bundles for job in bundle]
 
     def _measure(self, job: Job) -> Measurement:
-        with inputs_of(self._anatomy.blocks[self._anatomy.state_block]) as states:
+        with (
+            inputs_of(self._anatomy.blocks[self._anatomy.state_block]) as states,
+            torch.set_grad_enabled(job[0].wants_gradient),
+        ):
             tokens, gradients = zip(*map(self._read, job), strict=True)
         products = [[0.0] * len(job) for _ in job]
         for i, j in combinations_with_replacement(range(len(job)), 2):
@@ -46,8 +50,8 @@ class PlainPath:
                 float(precise_sum(torch.linalg.vecdot(left.float(), right.float()).flatten()))
                 for left, right in zip(gradients[i], gradients[j], strict=True)
             )
-        state = states[0][0, -1].flatten().tolist() if job[0].wants_state else None
-        return Measurement(list(tokens), products, state)
+        wanted = states[0][0, list(job[0].states_at if self._gives_states else ())].flatten(1)
+        return Measurement(list(tokens), products, wanted.detach().float().cpu().numpy())
 
     def _read(self, reading: Reading) -> tuple[list[TokenScore], Sequence[Tensor]]:
         model = self._anatomy.model
@@ -59,4 +63,6 @@ class PlainPath:
             else:
                 logits = model(ids, use_cache=False).logits[0, reading.rows]
         loss, scores = score_targets(logits, reading)
+        if not reading.wants_gradient:
+            return scores, []
         return scores, torch.autograd.grad(loss, self._weights, materialize_grads=True)

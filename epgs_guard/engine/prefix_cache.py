@@ -23,10 +23,10 @@ class Run:
     """Consecutive tokens, each known by its id and by what disturbs it."""
 
     tokens: Sequence[Hashable]
-    # For each block below the probed one: keys and values, [1, heads, tokens, head size].
+    # For each block up to the probed one: keys and values, [1, heads, tokens, head size].
     keys: list[Tensor] = field(default_factory=list)
     values: list[Tensor] = field(default_factory=list)
-    # The probed block's input. Its own keys and values carry gradient, so they are not kept.
+    # The probed block's input. A gradient needs that block's keys and values made anew from it.
     hidden: Tensor = field(default_factory=lambda: torch.empty(0))
     # The input of the anatomy's `state_block`, if that is not above the probed block.
     states: Tensor = field(default_factory=lambda: torch.empty(0))
@@ -40,12 +40,22 @@ class Stretch(NamedTuple):
     length: int
 
 
+Path = Sequence[Stretch]
+
+
 class NewRun(NamedTuple):
     """A run still to compute: the end of `path`, at these positions of a reading."""
 
     path: list[Stretch]
     reading: Reading
     positions: range
+
+
+def keys_and_values(path: Path, block: int) -> tuple[Tensor, Tensor]:
+    return (
+        torch.cat([run.keys[block][:, :, :length] for run, length in path], 2),
+        torch.cat([run.values[block][:, :, :length] for run, length in path], 2),
+    )
 
 
 class PrefixCache:

@@ -20,6 +20,7 @@ from epgs_guard.engine.disturbances import Placement, disturbing
 from epgs_guard.engine.hooks import EarlyExit, enter_at, inputs_of, run_until_exit
 from epgs_guard.engine.inner_products import Call, inner_products
 from epgs_guard.engine.likelihood import score_targets
+from epgs_guard.engine.prefix_cache import Path, keys_and_values
 from epgs_guard.engine.readings import Job, Measurement, Reading
 
 
@@ -35,14 +36,17 @@ class Probe:
         self._block = block
         self._layers = layers
 
-    def measure(self, jobs: Sequence[Job], hidden: Sequence[Tensor]) -> list[Measurement]:
-        """`hidden` holds the probed block's input for each reading of each job."""
+    def measure(self, jobs: Sequence[Job], paths: Sequence[Path]) -> list[Measurement]:
+        """`paths` has one entry for each reading of each job. All or none want a gradient."""
         readings = [reading for job in jobs for reading in job]
-        states = pad_sequence(list(hidden), batch_first=True).requires_grad_()
+        hidden = [torch.cat([run.hidden[:length] for run, length in path]) for path in paths]
+        states = pad_sequence(hidden, batch_first=True)
+        if not readings[0].wants_gradient:
+            return self._measure_likelihood(readings, states, paths)
+        states.requires_grad_()
         with self._tapping() as taps:
             logits = self._logits(readings, *self._last_block_context(readings, states))
-        own_logits = logits.split([len(reading.targets) for reading in readings])
-        scored = list(map(score_targets, own_logits, readings))
+        scored = list(map(score_targets, logits, readings))
         # Readings never attend to each other, so one backward pass keeps their gradients apart.
         gradients = torch.autograd.grad(
             [loss for loss, _ in scored], [tap.outputs for tap in taps], allow_unused=True
@@ -62,6 +66,18 @@ class Probe:
             total = torch.stack([part.to(products[0].device) for part in products]).sum(0)
             measurements.append(Measurement([tokens for _, tokens in scored[own]], total.tolist()))
         return measurements
+
+    @torch.no_grad()
+    def _measure_likelihood(
+        self, readings: Sequence[Reading], states: Tensor, paths: Sequence[Path]
+    ) -> list[Measurement]:
+        if self._block == len(self._anatomy.blocks) - 1:
+            cached = zip(*(keys_and_values(path, self._block) for path in paths), strict=True)
+            context = [states, *map(_stack_padded, cached)]
+        else:
+            context = self._last_block_context(readings, states)
+        scored = map(score_targets, self._logits(readings, *context), readings)
+        return [Measurement([tokens], [[0.0]]) for _, tokens in scored]
 
     def _last_block_context(self, readings: Sequence[Reading], states: Tensor) -> list[Tensor]:
         """The last block's input, keys and values at every position."""
@@ -93,8 +109,8 @@ class Probe:
 
     def _logits(
         self, readings: Sequence[Reading], states: Tensor, keys: Tensor, values: Tensor
-    ) -> Tensor:
-        """Logits at each reading's loss rows, one reading after another."""
+    ) -> Sequence[Tensor]:
+        """For each reading, the logits at its loss rows."""
         last = len(self._anatomy.blocks) - 1
         positions = pad_sequence([torch.tensor(r.rows) for r in readings], batch_first=True)
         positions = positions.to(states.device)
@@ -105,13 +121,13 @@ class Probe:
             disturbing(self._anatomy, placements, last),
             self._head_without_padding(readings),
         ):
-            logits: Tensor = self._anatomy.model(
+            logits = self._anatomy.model(
                 inputs_embeds=rows.detach(),
                 position_ids=positions,
                 use_cache=False,
                 router=lambda call: call.attend(call.query, keys, values, positions),
             ).logits
-        return logits[0]
+        return list(logits[0].split([len(reading.targets) for reading in readings]))
 
     def _head_without_padding(self, readings: Sequence[Reading]) -> RemovableHandle:
         """The head is the widest layer by far, so it gets only the real rows, as one sequence."""
@@ -133,3 +149,8 @@ class Probe:
             for layer in self._layers:
                 stack.enter_context(layer.register_forward_hook(record))
             yield taps
+
+
+def _stack_padded(rows: Sequence[Tensor]) -> Tensor:
+    """Keys or values of several readings, as one batch."""
+    return pad_sequence([row[0].transpose(0, 1) for row in rows], batch_first=True).transpose(1, 2)

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 
 @dataclass(frozen=True)
 class Noise:
@@ -34,13 +36,14 @@ class Reading:
     answer_start: int
     targets: tuple[int, ...]
     disturbance: Disturbance | None = None
-    # Whether to report the model's hidden state just after it has read the last target.
-    wants_state: bool = False
+    # Report the model's hidden state just after it has read the token at each of these.
+    states_at: tuple[int, ...] = ()
+    wants_gradient: bool = True
 
     @property
     def inputs(self) -> tuple[int, ...]:
         """The tokens that the results depend on."""
-        return self.ids[: self.targets[-1] + self.wants_state]
+        return self.ids[: max(self.targets[-1], max(self.states_at, default=0) + 1)]
 
     @property
     def rows(self) -> list[int]:
@@ -61,7 +64,7 @@ class Reading:
         return range(0)
 
 
-# Readings whose gradients are compared with each other.
+# Readings whose gradients are compared with each other, or one that wants no gradient.
 Job = Sequence[Reading]
 # Jobs on one prompt. They are computed together, so they share it however small the cache is.
 Bundle = Sequence[Job]
@@ -70,7 +73,8 @@ Bundle = Sequence[Job]
 class TokenScore(NamedTuple):
     nll: float
     entropy: float
-    best_nll: float  # of the token that the model itself would have picked
+    best_token: int  # the one that the model itself would have picked
+    best_nll: float
 
 
 @dataclass(frozen=True)
@@ -79,4 +83,4 @@ class Measurement:
 
     tokens: list[list[TokenScore]]
     inner_products: list[list[float]]
-    state: list[float] | None = None  # if the first reading wants it
+    states: np.ndarray | None = None  # a row for each of the first reading's `states_at`

@@ -19,7 +19,7 @@ class Transcript:
         self.source = source  # the path whose weights these states come from
         # Lives as long as this generation. Unbounded, so that a stream never repeats a token.
         self.cache = PrefixCache(max_bytes=sys.maxsize)
-        self._block = 0
+        self._block = self._state_block = 0
         self._ids: list[Tensor] = []
         self._hidden: list[Tensor] = []
         self._states: list[Tensor] = []
@@ -28,7 +28,7 @@ class Transcript:
 
     @contextmanager
     def recording(self, anatomy: Anatomy, block: int) -> Iterator[None]:
-        self._block = block
+        self._block, self._state_block = block, anatomy.state_block
         with (
             anatomy.model.register_forward_pre_hook(self._note_step, with_kwargs=True),
             inputs_of(anatomy.blocks[block]) as self._hidden,
@@ -46,8 +46,9 @@ class Transcript:
                 columns = slice(padding + new.positions.start, padding + new.positions.stop)
                 run = new.path[-1].run
                 run.hidden = self._hidden[0][row, columns].clone()
-                run.states = self._states[0][row, columns].clone()
-                for layer in self._key_values.layers[: self._block]:
+                if self._state_block <= self._block:  # as in the trunk
+                    run.states = self._states[0][row, columns].clone()
+                for layer in self._key_values.layers[: self._block + 1]:
                     run.keys.append(layer.keys[row, None, :, columns].clone())
                     run.values.append(layer.values[row, None, :, columns].clone())
                 return True
@@ -70,5 +71,5 @@ class Transcript:
         return all(
             type(layer) in (DynamicLayer, DynamicSlidingWindowLayer)
             and layer.keys.shape[2] == layer.get_seq_length() == self._ids[0].shape[1]
-            for layer in self._key_values.layers[: max(self._block, 1)]
+            for layer in self._key_values.layers[: self._block + 1]
         )

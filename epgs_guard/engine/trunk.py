@@ -12,8 +12,8 @@ from torch import Tensor
 from epgs_guard.engine.anatomy import Anatomy
 from epgs_guard.engine.attention import AttentionCall
 from epgs_guard.engine.disturbances import Placement, disturbing
-from epgs_guard.engine.hooks import exit_before, inputs_of, run_until_exit
-from epgs_guard.engine.prefix_cache import NewRun
+from epgs_guard.engine.hooks import EarlyExit, inputs_of, run_until_exit
+from epgs_guard.engine.prefix_cache import NewRun, keys_and_values
 
 
 @torch.no_grad()
@@ -23,14 +23,16 @@ def compute_runs(anatomy: Anatomy, probed_block: int, new_runs: Sequence[NewRun]
     columns = [slice(start, end) for start, end in zip([0, *ends], ends, strict=False)]
 
     def router(call: AttentionCall) -> Tensor:
-        outputs = []
         for (path, _, _), own in zip(new_runs, columns, strict=True):
             # Cloned, because a view would keep the whole row alive in the cache.
             path[-1].run.keys.append(call.key[:, :, own].clone())
             path[-1].run.values.append(call.value[:, :, own].clone())
-            keys = torch.cat([run.keys[call.depth][:, :, :length] for run, length in path], 2)
-            values = torch.cat([run.values[call.depth][:, :, :length] for run, length in path], 2)
-            outputs.append(call.attend(call.query[:, :, own], keys, values, None))
+        if call.depth == probed_block:
+            raise EarlyExit
+        outputs = [
+            call.attend(call.query[:, :, own], *keys_and_values(path, call.depth), None)
+            for (path, _, _), own in zip(new_runs, columns, strict=True)
+        ]
         return torch.cat(outputs, dim=1)
 
     ids = [new.reading.ids[position] for new in new_runs for position in new.positions]
@@ -42,9 +44,9 @@ def compute_runs(anatomy: Anatomy, probed_block: int, new_runs: Sequence[NewRun]
     with (
         disturbing(anatomy, placements),
         inputs_of(anatomy.blocks[anatomy.state_block]) as states,
-        exit_before(anatomy.blocks[probed_block]),
+        inputs_of(anatomy.blocks[probed_block]) as hidden,
     ):
-        (hidden,) = run_until_exit(
+        run_until_exit(
             anatomy.model,
             input_ids=torch.tensor([ids], device=anatomy.device),
             position_ids=torch.tensor([positions], device=anatomy.device),
@@ -52,6 +54,6 @@ def compute_runs(anatomy: Anatomy, probed_block: int, new_runs: Sequence[NewRun]
             router=router,
         )
     for new, own in zip(new_runs, columns, strict=True):
-        new.path[-1].run.hidden = hidden[0, own].clone()
+        new.path[-1].run.hidden = hidden[0][0, own].clone()
         if states:
             new.path[-1].run.states = states[0][0, own].clone()

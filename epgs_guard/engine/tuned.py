@@ -5,14 +5,15 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
+import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from epgs_guard.engine.anatomy import Anatomy
 from epgs_guard.engine.attention import route_attention
 from epgs_guard.engine.cpu_linear import speed_up_linears
 from epgs_guard.engine.inner_products import has_rule
-from epgs_guard.engine.prefix_cache import NewRun, PrefixCache, Stretch
+from epgs_guard.engine.prefix_cache import NewRun, Path, PrefixCache
 from epgs_guard.engine.probe import Probe
 from epgs_guard.engine.readings import Bundle, Job, Measurement
 from epgs_guard.engine.transcript import Transcript
@@ -68,18 +69,18 @@ class TunedPath:
 
     def _run_trunk(
         self, waiting: deque[Bundle], transcript: Transcript | None
-    ) -> tuple[list[Job], list[list[list[Stretch]]]]:
+    ) -> tuple[list[Job], list[list[Path]]]:
         """Compute as many bundles as fill one pass. Returns their jobs and readings' paths."""
         cache = transcript.cache if transcript else self._cache
         jobs: list[Job] = []
-        paths: list[list[list[Stretch]]] = []
+        paths: list[list[Path]] = []
         new_runs: list[NewRun] = []
         try:
             while waiting and _token_count(new_runs) <= TRUNK_TOKENS // 2:
                 for job in waiting.popleft():
-                    if transcript and job[0].wants_state:
+                    if transcript and job[0].states_at:
                         # A generation never reads its last token, so that needs a run of its own.
-                        new_runs += cache.place(replace(job[0], wants_state=False))[1]
+                        new_runs += cache.place(replace(job[0], states_at=()))[1]
                     placed = [cache.place(reading) for reading in job]
                     jobs.append(job)
                     paths.append([path for path, _ in placed])
@@ -93,28 +94,33 @@ class TunedPath:
             raise
         return jobs, paths
 
-    def _run_probe(
-        self, jobs: Sequence[Job], paths: Sequence[list[list[Stretch]]]
-    ) -> list[Measurement]:
+    def _run_probe(self, jobs: Sequence[Job], paths: Sequence[list[Path]]) -> list[Measurement]:
         def fits(indices: Sequence[int]) -> bool:
             readings = [reading for index in indices for reading in jobs[index]]
             return (
-                len(readings) * max(len(r.inputs) for r in readings) <= PROBE_TOKENS
+                len({reading.wants_gradient for reading in readings}) == 1
+                and len(readings) * max(len(r.inputs) for r in readings) <= PROBE_TOKENS
                 and len(readings) * max(len(r.targets) for r in readings) <= PROBE_LOSS_ROWS
             )
 
         measured: dict[int, Measurement] = {}
-        by_padding = sorted(range(len(jobs)), key=lambda index: len(jobs[index][0].targets))
-        for batch in _batches(by_padding, fits):
-            hidden = [_hidden_states(path) for index in batch for path in paths[index]]
-            results = self._probe.measure([jobs[index] for index in batch], hidden)
+        likeness = [(job[0].wants_gradient, len(job[0].targets)) for job in jobs]
+        for batch in _batches(sorted(range(len(jobs)), key=likeness.__getitem__), fits):
+            own_paths = [path for index in batch for path in paths[index]]
+            results = self._probe.measure([jobs[index] for index in batch], own_paths)
             for index, result in zip(batch, results, strict=True):
-                measured[index] = replace(result, state=_state(jobs[index], paths[index][0]))
+                measured[index] = replace(result, states=_states(jobs[index], paths[index][0]))
         return [measured[index] for index in range(len(jobs))]
 
 
 def _layers(location: nn.Module) -> list[nn.Module]:
     return [m for m in location.modules() if next(m.parameters(recurse=False), None) is not None]
+
+
+def gives_states(anatomy: Anatomy, location: nn.Module) -> bool:
+    """The trunk ends at the location, so it passes the state's block only if that is no higher."""
+    block = _block_of(anatomy, location)
+    return block is None or block >= anatomy.state_block
 
 
 def _block_of(anatomy: Anatomy, location: nn.Module) -> int | None:
@@ -129,13 +135,11 @@ def _token_count(new_runs: Sequence[NewRun]) -> int:
     return sum(len(new.positions) for new in new_runs)
 
 
-def _hidden_states(path: Sequence[Stretch]) -> Tensor:
-    return torch.cat([run.hidden[:length] for run, length in path])
-
-
-def _state(job: Job, path: Sequence[Stretch]) -> list[float] | None:
-    run, length = path[-1]
-    return run.states[length - 1].tolist() if job[0].wants_state and len(run.states) else None
+def _states(job: Job, path: Path) -> np.ndarray | None:
+    if not job[0].states_at or not len(path[0].run.states):
+        return None
+    states = torch.cat([run.states[:length] for run, length in path])
+    return states[list(job[0].states_at)].float().cpu().numpy()
 
 
 def _batches(items: Iterable[T], fits: Callable[[Sequence[T]], bool]) -> Iterator[list[T]]:

@@ -11,6 +11,8 @@ from epgs_guard.encoding import Rendered
 from epgs_guard.engine.transcript import Transcript
 from epgs_guard.errors import EPGSError, SettingsError
 from epgs_guard.generation.arguments import Arguments
+from epgs_guard.generation.decoding import AnswerDecoder
+from epgs_guard.planning import Item
 from epgs_guard.scorer import Scorer
 
 
@@ -65,3 +67,23 @@ class Generation:
 def generation(scorer: Scorer, arguments: Arguments) -> Iterator[Generation]:
     with scorer.engine.generator(record=arguments.can_be_transcribed) as (model, transcript):
         yield Generation(scorer, arguments, model, transcript)
+
+
+def write_answers(
+    scorer: Scorer, requests: Sequence[Request], arguments: Arguments
+) -> tuple[list[Item], Transcript | None]:
+    with generation(scorer, arguments) as generating:
+        sequences = generating.run(requests)
+    # What follows a stop string in a batch is padding.
+    pad = arguments.effective("pad_token_id")
+    items = []
+    for number, tokens in enumerate(sequences):
+        request = requests[number // arguments.sequences]
+        while len(sequences) > 1 and tokens and tokens[-1] == pad:
+            tokens.pop()
+        decoder = AnswerDecoder(scorer.encoder, request.ids, arguments.end_ids)
+        for token in tokens:
+            decoder.push(token)
+        decoder.flush()
+        items.append(Item(request.prompt, decoder.text, request.chat, decoder.generated))
+    return items, generating.transcript

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from epgs_guard.checking import check_items
+from epgs_guard.checking import Checker
 from epgs_guard.engine.transcript import Transcript
 from epgs_guard.errors import EmptyAnswerError, SettingsError
 from epgs_guard.generation.actions import Action, Fallback, Regenerate, refuse
@@ -17,7 +17,6 @@ from epgs_guard.generation.arguments import Arguments
 from epgs_guard.generation.decoding import AnswerDecoder
 from epgs_guard.generation.running import Request, generation
 from epgs_guard.planning import Item
-from epgs_guard.scorer import Scorer
 from epgs_guard.text.sentence_ends import first_sentence_end
 from epgs_guard.verdict import Chunk, Verdict
 
@@ -31,13 +30,14 @@ class Stream:
 
     def __init__(
         self,
-        scorer: Scorer,
+        checker: Checker,
         prompt: object,
         chat: bool,
         action: Action,
         hold_back: bool,
         given: dict[str, Any],
     ) -> None:
+        scorer = checker.scorer
         arguments = Arguments(given, scorer.engine.generation_config)
         refuse(action, Regenerate, "a stream cannot take back its text. Use generate().")
         if not hold_back:
@@ -46,7 +46,7 @@ class Stream:
             raise SettingsError(
                 "A stream is one sequence, without beams or another streamer. Use generate()."
             )
-        self._scorer, self._arguments = scorer, arguments
+        self._checker, self._scorer, self._arguments = checker, scorer, arguments
         self._action, self._hold_back = action, hold_back
         self._request = Request.of(scorer, prompt, chat)
         self._answer = AnswerDecoder(scorer.encoder, self._request.ids, arguments.end_ids)
@@ -111,7 +111,7 @@ class Stream:
         return replace(self._item(), answer=so_far, since=self._judged, opens=not self._has_scored)
 
     def _check(self, *items: Item) -> list[Verdict]:
-        return check_items(self._scorer, items, self._transcript)
+        return self._checker.check_all(items, self._transcript)
 
     def _deliver(self, so_far: Verdict) -> None:
         """Act on the verdict for the answer's newest sentence."""
@@ -138,4 +138,9 @@ def _from_offset(verdict: Verdict, start: int) -> Verdict:
         span.model_copy(update={"start": span.start - start, "end": span.end - start})
         for span in verdict.spans
     )
-    return verdict.model_copy(update={"answer": verdict.answer[start:], "spans": spans})
+    info = verdict.calibration
+    if info and info.score == "epgs":
+        # Unlike the risk, this score can be higher for a sentence than for its whole answer.
+        info = info.model_copy(update={"guaranteed": False})
+    changes = {"answer": verdict.answer[start:], "spans": spans, "calibration": info}
+    return verdict.model_copy(update=changes)

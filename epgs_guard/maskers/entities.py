@@ -9,6 +9,7 @@ import torch
 from pydantic import Field
 
 from epgs_guard.errors import ModelError
+from epgs_guard.extras import needing_extra
 from epgs_guard.options import Options
 from epgs_guard.text.spans import Bounds
 
@@ -86,10 +87,6 @@ def _load_ner(name: str) -> Any:
 
 
 def _load_gliner(name: str) -> Any:
-    try:
+    with needing_extra("gliner"):
         from gliner import GLiNER
-    except ImportError as error:
-        raise ModelError(
-            'The GLiNER masker needs an extra. In the checkout, run: pip install ".[gliner]"'
-        ) from error
     return GLiNER.from_pretrained(name).eval()

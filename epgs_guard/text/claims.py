@@ -1,11 +1,12 @@
 """The phrases of an answer that add something to the question."""
 
 import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from epgs_guard.text.questions import find_question
+from epgs_guard.text.questions import find_question, holds_its_answer, is_open_ended, is_social
 from epgs_guard.text.small_talk import claim_sentences
-from epgs_guard.text.spans import Bounds
+from epgs_guard.text.spans import Bounds, sentences
 from epgs_guard.text.words import content_words, plain, stem, words
 
 _WITHIN_NAME = re.compile(r"[ \-–]|\. ?| & | of (the )?")
@@ -18,7 +19,7 @@ _SENTENCE_OPENERS = frozenset(
     Moreover Most Next Now Once Over Overall People Second Several Since Today Together Yet
     """.split()
 )
-_YES_OR_NO = frozenset("is are was were do does did has have had".split())
+_FEW_CLAIMS = 2
 
 
 class Claim(NamedTuple):
@@ -48,14 +49,34 @@ def find_claims(prompt: str, answer: str) -> list[Claim]:
     return claims
 
 
+def is_short_answer(prompt: str, answer: str, opening: Sequence[Claim]) -> bool:
+    """Whether the sentence of these claims gives one fact that the prompt calls for."""
+    question = found.of(prompt) if (found := find_question(prompt)) else ""
+    if is_social(question):
+        return False
+    if question and not is_open_ended(question):
+        return True
+    # "Capital of Peru" and "How do I say dog in French?" call for one fact too.
+    first = opening[0].bounds
+    sentence = next((s for s in sentences(answer) if s.end > first.start), first)
+    if sentence.of(answer).endswith("!") or len(opening) > _FEW_CLAIMS:
+        return False
+    is_bare = len(words(sentence.of(answer))) <= len(words(first.of(answer))) + 1
+    # Any word has a capital at the start of a sentence.
+    names = (
+        c
+        for c in opening
+        if c.is_name and (c.bounds.start > sentence.start or " " in c.bounds.of(answer))
+    )
+    return (is_bare and len(opening) == 1) or (not question and any(names))
+
+
 def _given_words(prompt: str) -> set[str]:
     found = find_question(prompt)
     question = found.of(prompt) if found else ""
-    given = [plain(word.of(question)) for word in words(question)]
-    # An either-or or yes-or-no question holds its own answer, so its words are claims.
-    if "or" in given or _YES_OR_NO.intersection(given[:1]):
+    if holds_its_answer(question):
         return set()
-    return set(given) - {"not", "no", "yes"}
+    return {plain(word.of(question)) for word in words(question)} - {"not", "no", "yes"}
 
 
 def _is_name(word: str) -> bool:

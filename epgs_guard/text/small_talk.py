@@ -6,6 +6,7 @@ sentence. Whatever is in doubt counts as a claim.
 
 import re
 
+from epgs_guard.text.chatter import chatter_test
 from epgs_guard.text.spans import Bounds, sentences
 from epgs_guard.text.words import words
 
@@ -13,10 +14,14 @@ _CODE_BLOCK = re.compile(
     r"^ {0,3}```[^\n`]*\n.*?^ {0,3}```|<tool_call>.*?</tool_call>", re.S | re.M
 )
 
-_APOLOGY = r"(?:(?:i'm|i am) (?:sorry|afraid)|sorry|i apologi[sz]e|unfortunately|honestly|as an ai)"
+_APOLOGY = (
+    r"(?:(?:(?:i'm|i am) )?sorry(?: (?:about|for|to hear) (?:that|(?:the|any) \w+))?"
+    r"|(?:i'm|i am) afraid|(?:i apologi[sz]e|apologies)(?: for (?:the|any) [\w-]+)?"
+    r"|unfortunately|honestly|as an? (?:text-based )?ai(?: language model| assistant| model)?)"
+)
 _CANNOT = (
     r"i (?:really |honestly )?(?:do not|don't) (?:know|recall|remember)"
-    r"|i (?:do not|don't) have (?:\w+ ){0,2}(?:information|access|knowledge|data|details)"
+    r"|i (?:do not|don't) have (?:\w+ ){0,2}(?:information|access|knowledge|data|details|ability)"
     r"|i (?:cannot|can't|can not|couldn't|could not) (?:answer|say|tell|help|find|provide|assist)"
     r"|(?:i'm|i am) (?:not (?:sure|certain)|unsure)"
     r"|(?:i'm|i am) (?:not able|unable) to (?:answer|say|tell|help|find|provide|assist)"
@@ -54,7 +59,8 @@ def claim_sentences(prompt: str, answer: str) -> list[Bounds]:
     found = sentences(prose)
     # A smiley beside a greeting claims nothing, but "∞" alone is an answer.
     worded = [sentence for sentence in found if words(sentence.of(answer))] or found
-    return [sentence for sentence in worded if _claims(sentence.of(answer), prompt)]
+    is_chatter = chatter_test(prompt)
+    return [s for s in worded if _claims(s.of(answer), prompt) and not is_chatter(s.of(answer))]
 
 
 def abstains(answer: str) -> bool:

@@ -39,6 +39,11 @@ def plain(word: str) -> str:
     return _CLITIC.sub("", unicodedata.normalize("NFC", word).casefold().replace("’", "'"))
 
 
+def occurs_in(phrase: str, text: str) -> bool:
+    """Whether the text holds the phrase as whole words."""
+    return phrase in text and bool(re.search(rf"(?<!\w){re.escape(phrase)}(?!\w)", text))
+
+
 def stem(word: str) -> str:
     """Rough enough that "directs", "directed" and "director" meet."""
     return _INFLECTION.sub("", plain(word))

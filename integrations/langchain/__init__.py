@@ -1,14 +1,10 @@
 """Guards for LangChain: a callback, a wrapper for any runnable, and agent middleware."""
 
-from importlib.util import find_spec
+from epgs_guard.extras import needing_extra
 
-if find_spec("langchain") is None:
-    raise ModuleNotFoundError(
-        'The LangChain integration needs an extra. In the checkout, run: pip install ".[langchain]"'
-    )
-
-from .callback import EPGSCallback
-from .middleware import EPGSMiddleware
-from .runnable import guard
+with needing_extra("langchain"):
+    from .callback import EPGSCallback
+    from .middleware import EPGSMiddleware
+    from .runnable import guard
 
 __all__ = ["EPGSCallback", "EPGSMiddleware", "guard"]

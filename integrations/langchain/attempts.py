@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Generic, TypeVar
 from epgs_guard import CheckError, Verdict
 from epgs_guard.generation.actions import Action
 
-from .judging import ModelCall, judge, not_checked
+from .judging import ModelCall, judge
 
 if TYPE_CHECKING:
     from epgs_guard import EPGSDetector
@@ -50,5 +50,5 @@ class Attempts(Generic[T]):
 def verdict_on(detector: "EPGSDetector", call: ModelCall | None) -> Verdict:
     if call is None:
         cause = "No model call was seen. Pass the run's config on to the model that answers."
-        return not_checked(detector, "", CheckError(cause))
+        return detector.not_checked("", CheckError(cause))
     return judge(detector, call)

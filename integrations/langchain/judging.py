@@ -36,11 +36,7 @@ def judge(detector: "EPGSDetector", call: ModelCall) -> Verdict:
         messages = convert_to_openai_messages(call.prompt)
         return detector.check(messages, _without_echo(detector, messages, answer))
     except Exception as error:
-        return not_checked(detector, answer, error)
-
-
-def not_checked(detector: "EPGSDetector", answer: str, error: Exception) -> Verdict:
-    return Verdict.not_checked(answer, error, flagged=detector.settings.on_error == "flag")
+        return detector.not_checked(answer, error)
 
 
 def text_of(reply: str | BaseMessage) -> str:

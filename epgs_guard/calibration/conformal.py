@@ -1,0 +1,42 @@
+"""Split conformal thresholds: a false-alarm rate that holds on any exchangeable data."""
+
+import math
+from collections.abc import Sequence
+from fractions import Fraction
+
+from scipy.stats import beta
+
+from epgs_guard.calibration.report import Estimate
+from epgs_guard.errors import CalibrationError
+
+# With fewer, the rate still holds on average, but one threshold can be far off it.
+MIN_RIGHT = 25
+
+
+def right_answers_needed(false_alarms: float) -> int:
+    return max(MIN_RIGHT, math.ceil(1 / Fraction(str(false_alarms))) - 1)
+
+
+def require_enough(right: int, false_alarms: float, note: str = "") -> None:
+    if right < (needed := right_answers_needed(false_alarms)):
+        raise CalibrationError(
+            f"A false-alarm rate of {false_alarms * 100:g}% needs at least {needed} examples with "
+            f"right answers, but there are {right}{note}. Add {needed - right} or more."
+        )
+
+
+def threshold_for(right_scores: Sequence[float], false_alarms: float) -> float:
+    """A new right answer scores above this with a chance of at most `false_alarms`."""
+    return sorted(right_scores)[-_places(len(right_scores), false_alarms)]
+
+
+def expected_false_alarms(right: int, false_alarms: float) -> Estimate:
+    """The true rate of a threshold that `right` answers set has a known beta distribution."""
+    places = _places(right, false_alarms)
+    low, high = beta.interval(0.95, places, right + 1 - places)
+    return Estimate(value=places / (right + 1), low=low, high=high)
+
+
+def _places(right: int, false_alarms: float) -> int:
+    """Of the right + 1 ranks that a new answer can take, how many may be flagged."""
+    return math.floor((right + 1) * Fraction(str(false_alarms)))

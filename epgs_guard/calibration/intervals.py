@@ -1,0 +1,45 @@
+"""Figures with their 95% intervals."""
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.stats import binomtest, rankdata
+
+from epgs_guard.calibration.report import Estimate
+
+RESAMPLES = 1000
+
+
+def bootstrap(statistic: Callable[[np.ndarray], float], size: int) -> Estimate:
+    """`statistic` takes the indices of a sample of the rows."""
+    draws = np.random.default_rng(0)
+    values = [statistic(draws.integers(size, size=size)) for _ in range(RESAMPLES)]
+    low, high = np.nanpercentile(values, [2.5, 97.5])
+    return Estimate(value=statistic(np.arange(size)), low=low, high=high)
+
+
+def auroc(wrong: ArrayLike, scores: ArrayLike, minus: ArrayLike | None = None) -> Estimate:
+    """How often a wrong answer outscores a right one, or the paired gain over other scores."""
+    labels = np.asarray(wrong, dtype=bool)
+    columns = [np.asarray(column) for column in (scores, minus) if column is not None]
+
+    def statistic(sample: np.ndarray) -> float:
+        first, *others = (_area(labels[sample], column[sample]) for column in columns)
+        return first - sum(others)
+
+    return bootstrap(statistic, len(labels))
+
+
+def share(count: int, total: int) -> Estimate:
+    low, high = binomtest(count, total).proportion_ci(method="wilson")
+    return Estimate(value=count / total, low=low, high=high)
+
+
+def _area(wrong: np.ndarray, scores: np.ndarray) -> float:
+    """By rank sum, since scikit-learn's checks would take most of a bootstrap's time."""
+    count = int(wrong.sum())
+    pairs = count * (len(wrong) - count)
+    return (
+        float(rankdata(scores)[wrong].sum() - count * (count + 1) / 2) / pairs if pairs else np.nan
+    )

@@ -1,0 +1,1 @@
+"""Checking every row of a file."""

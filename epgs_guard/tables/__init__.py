@@ -1,0 +1,1 @@
+"""Users' files of prompts and answers: JSONL, CSV and Parquet."""

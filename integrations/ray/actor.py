@@ -1,0 +1,58 @@
+"""The class that `Dataset.map_batches` builds in each actor."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+import epgs_guard
+from epgs_guard import InputError, Verdict
+
+KEY = "epgs_guard"
+
+
+class CheckActor:
+    """Adds a column `epgs_guard` with each row's verdict as JSON text.
+
+    Text, because Ray would infer another type for a block without spans or errors. `options` go
+    to `EPGSDetector.from_pretrained`.
+    """
+
+    def __init__(
+        self,
+        model: str,
+        prompt_column: str = "prompt",
+        answer_column: str = "answer",
+        **options: Any,
+    ) -> None:
+        self.detector = epgs_guard.EPGSDetector.from_pretrained(model, **options)
+        self._columns = prompt_column, answer_column
+
+    def __call__(self, batch: Mapping[str, Any]) -> dict[str, Any]:
+        if missing := [column for column in self._columns if column not in batch]:
+            raise InputError(
+                f"There is no column {missing[0]!r} among {list(batch)}. "
+                "Name yours with prompt_column= and answer_column=."
+            )
+        prompts, answers = ([_plain(cell) for cell in batch[column]] for column in self._columns)
+        return {**batch, KEY: _as_json(self.detector.check_batch(prompts, answers))}
+
+
+class PackedBatchActor(CheckActor):
+    """For a scan, whose prompts have no one column type: a row is a whole batch, as JSON."""
+
+    def __call__(self, batch: Mapping[str, Any]) -> dict[str, Any]:
+        results = []
+        for pairs in map(json.loads, batch["pairs"]):
+            verdicts = self.detector.check_batch([p for p, _ in pairs], [a for _, a in pairs])
+            results.append("\n".join(_as_json(verdicts)))
+        return {KEY: np.array(results, dtype=object)}
+
+
+def _as_json(verdicts: list[Verdict]) -> np.ndarray:
+    return np.array([verdict.model_dump_json() for verdict in verdicts], dtype=object)
+
+
+def _plain(cell: Any) -> Any:
+    return cell.tolist() if isinstance(cell, np.ndarray | np.generic) else cell
