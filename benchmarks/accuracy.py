@@ -15,7 +15,7 @@ from benchmarks.labels import touches
 from benchmarks.store import Part
 from epgs_guard.text.spans import Bounds
 
-POPULARITY = (0, 1000, 10_000, 10**9)
+POPULARITY = (0, 1000, 10**9)
 
 
 def answer_sets(held_out: HeldOut) -> None:
@@ -29,7 +29,8 @@ def answer_sets(held_out: HeldOut) -> None:
 
 def stubborn(held_out: HeldOut) -> None:
     for thorough in (False, True):
-        sure = held_out.rows("sure_triviaqa", "sure_nq", "sure_popqa", thorough=thorough)
+        rows = held_out.rows("triviaqa_brief", "sure_nq", "sure_popqa", thorough=thorough)
+        sure = [row for row in rows if row.get("consistent", True)]
         report(f"answers that the model would repeat, {thorough=}", sure)
         _report_each(sure, "part")
 
@@ -50,6 +51,9 @@ def kind(held_out: HeldOut) -> None:
 
 def wording(held_out: HeldOut) -> None:
     _report_each(held_out.rows("everyday"), "style")
+
+
+def own_sentences(held_out: HeldOut) -> None:
     # The model rarely errs here, so its own sentence is also given the wrong fact.
     own = held_out.rows("everyday_own")
     spoilt = [
@@ -59,6 +63,9 @@ def wording(held_out: HeldOut) -> None:
     ]
     right = [row for row in own if row["correct"]]
     report("own sentences", right + held_out.rows(Part("everyday_own_spoilt", spoilt)))
+
+
+def small_talk(held_out: HeldOut) -> None:
     _report_each(held_out.rows("small_talk", "own_small_talk"), "part")
 
 
@@ -70,16 +77,26 @@ def passages(held_out: HeldOut) -> None:
 
 def other_answers(held_out: HeldOut) -> None:
     _report_each(held_out.rows("follow_ups", "closed_models"), "part")
+
+
+def popularity(held_out: HeldOut) -> None:
     rows = held_out.rows("popqa")
     for low, high in pairwise(POPULARITY):
         report(f"popqa, {low:,} to {high:,} views", [r for r in rows if low <= r["s_pop"] < high])
 
 
-def long_answers(held_out: HeldOut) -> None:
-    for name in ("explanations", "wikibio", "mushroom"):
-        rows = held_out.rows(name)
-        report(name, rows)
-        report("its spans", [span for row in rows if row["evidence"] for span in _spans(row)])
+def explanations(held_out: HeldOut) -> None:
+    _report_spans(held_out.rows("explanations"))
+
+
+def marked_spans(held_out: HeldOut) -> None:
+    for name in ("wikibio", "mushroom"):
+        _report_spans(held_out.rows(name))
+
+
+def _report_spans(rows: Sequence[Row]) -> None:
+    _report_each(rows, "part")
+    report("its spans", [span for row in rows if row["evidence"] for span in _spans(row)])
 
 
 def _spans(row: Row) -> list[Row]:
@@ -108,7 +125,19 @@ def _report_each(rows: Sequence[Row], column: str) -> None:
 
 SECTIONS: dict[str, Callable[[HeldOut], None]] = {
     section.__name__: section
-    for section in (answer_sets, stubborn, kind, wording, passages, other_answers, long_answers)
+    for section in (
+        answer_sets,
+        stubborn,
+        kind,
+        wording,
+        own_sentences,
+        small_talk,
+        passages,
+        other_answers,
+        popularity,
+        explanations,
+        marked_spans,
+    )
 }
 
 

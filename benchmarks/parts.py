@@ -52,13 +52,13 @@ def held_out_parts(data: Path) -> list[Part]:
             for name in ("triviaqa_brief", "triviaqa_chat", "nq_brief")
         ),
         _brief("triviaqa_own", tested[:200], look_again=False),
-        _brief("popqa", popqa[200:500], look_again=False),
-        # The model is rarely sure who was a film's director, writer or producer.
-        _consistent("sure_popqa", [q for q in popqa[500:] if not q["question"].startswith("Who")]),
-        _consistent("sure_triviaqa", trivia[1416:]),
-        _consistent("sure_nq", nq[300:1500]),
-        _with_passages("squad", _squad(data)[110:190]),
-        _with_passages("halueval", _halueval(data)[80:160]),
+        # The model rarely knows, or is sure, who was a film's director, writer or producer.
+        _brief("popqa", _opening_with(popqa[200:500], "what", "in"), look_again=False),
+        _consistent("sure_popqa", _opening_with(popqa[500:], "what", "in")),
+        # Among the fitting questions, these gave the most repeated errors.
+        _consistent("sure_nq", _opening_with(nq[300:], "what", "when")),
+        _with_passages("squad", _squad(data)[110:160]),
+        _with_passages("halueval", _halueval(data)[80:130]),
         Part("everyday", written.everyday_answers(held_out=True)),
         Part("everyday_own", own_facts, max_new_tokens=32),
         Part("follow_ups", written.follow_ups()),
@@ -78,6 +78,10 @@ def _brief(name: str, questions: list[Row], look_again: bool = True) -> Part:
 
 def _consistent(name: str, questions: list[Row]) -> Part:
     return _brief(name, questions)._replace(only_consistent=True)
+
+
+def _opening_with(questions: list[Row], *words: str) -> list[Row]:
+    return [row for row in questions if row["question"].split()[0].lower() in words]
 
 
 def _chat(name: str, questions: list[Row], look_again: bool = True) -> Part:

@@ -1,6 +1,7 @@
 """The server under load and `scan`, beside `check_batch`: `python -m benchmarks.speed_service`.
 
-Both run as the real commands. The load's clients share the machine's cores with the server.
+Both run as the real commands. The load's clients share the machine's cores with the server. The
+model is a very small one, beside which their own costs weigh most.
 """
 
 import asyncio
@@ -102,9 +103,9 @@ def time_scan(detector: EPGSDetector, options: Sequence[str], items: Sequence[Ro
 
 
 def main(
-    model: str = "HuggingFaceTB/SmolLM2-135M-Instruct",
+    model: str = "distilbert/distilgpt2",
     checks: int = 2000,
-    rows: int = 1280,
+    rows: int = 960,
     data: Path = DATA,
 ) -> None:
     questions = read_rows(data / "nq_open.jsonl")

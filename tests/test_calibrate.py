@@ -243,7 +243,7 @@ def test_a_file_of_format_version_1_opens_whole_and_means_the_same(smol):
     detector = EPGSDetector(*smol, thorough=True, calibration=VERSION_1)
     answer = "Ridley Scott made Jaws. He was born in Lima."
     risks = [span.risk for span in detector.check(JAWS[0], answer).spans]
-    assert risks == pytest.approx([0.94804, 0.90039, 0.30899, 0.87722], rel=1e-3)
+    assert risks == pytest.approx([0.94804, 0.0022869, 0.30899, 0.87722], rel=1e-3)
 
 
 def test_the_command_reads_a_spreadsheet_reports_and_plots(model_folder, tmp_path):

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel, ConfigDict
@@ -38,6 +39,8 @@ class Batcher:
         # In order of arrival: each item with its number of tokens.
         self._waiting: dict[asyncio.Future[Verdict], tuple[CheckItem, int]] = {}
         self._worker: asyncio.Task[None] | None = None
+        # Always the same thread: the allocator keeps a batch's peak for each thread that ran one.
+        self._thread = ThreadPoolExecutor(1, "epgs-guard-checks")
         metrics.queued.set_function(lambda: len(self._waiting))
 
     def has_room(self, count: int) -> bool:
@@ -70,7 +73,9 @@ class Batcher:
                 await asyncio.sleep(LINGER_SECONDS)
             if batch := self._next_batch():
                 self._metrics.batch_size.observe(len(batch))
-                verdicts = await asyncio.to_thread(self._check, list(batch.values()))
+                verdicts = await asyncio.wrap_future(
+                    self._thread.submit(self._check, [*batch.values()])
+                )
                 for future, verdict in zip(batch, verdicts, strict=True):
                     if not future.done():
                         future.set_result(verdict)
