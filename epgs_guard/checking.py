@@ -70,7 +70,7 @@ class Checker:
                 "only to examples without an answer, and there are none."
             )
         may_be_right = sum(example.correct is not False for example in read)
-        conformal.require_enough(may_be_right, goal.max_false_alarms)
+        conformal.require_enough(may_be_right, len(read), goal.max_false_alarms)
 
         template = Item(None, None, chat, perturb=goal.score == "epgs")
         measured, left_out = measure_examples(self.scorer, read, template, arguments, progress)

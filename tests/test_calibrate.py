@@ -131,6 +131,12 @@ def test_the_papers_score_can_be_thresholded_alone(tiny_detector):
     assert (verdicts[0].flagged, verdicts[-1].flagged) == (False, True)
 
 
+def test_many_examples_will_do_for_a_model_that_is_rarely_right(fresh):
+    examples = [e | {"correct": n < 15} for n, e in enumerate(good_examples(150))]
+    report = fresh.calibrate(examples, progress=False).report
+    assert (report.right, report.false_alarms.value) == (15, 1 / 16)
+
+
 def test_references_are_enough(fresh, tokenizer):
     examples = [
         {"prompt": f"Where is {n}?", "answers": ["Oslo" if n % 4 else "Lima"]} for n in range(40)

@@ -53,7 +53,9 @@ def calibrate(
         left_out = left_out + Counter({"the head was fitted on it": len(examples) - len(held_out)})
     right = [example for example in held_out if not example.wrong]
     causes = ", ".join(f"{count} left out: {cause}" for cause, count in left_out.items())
-    conformal.require_enough(len(right), goal.max_false_alarms, causes and f" ({causes})")
+    conformal.require_enough(
+        len(right), len(fit) + len(held_out), goal.max_false_alarms, causes and f" ({causes})"
+    )
 
     # A change of scale keeps every answer's rank, so it may use the held-out examples too.
     is_new_score = made.info.score != goal.score

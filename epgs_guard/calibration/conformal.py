@@ -11,14 +11,17 @@ from epgs_guard.errors import CalibrationError
 
 # With fewer, the rate still holds on average, but one threshold can be far off it.
 MIN_RIGHT = 25
+# A model that is rarely right may not reach that even in this many examples, which must do.
+AMPLE_EXAMPLES = 150
 
 
-def right_answers_needed(false_alarms: float) -> int:
-    return max(MIN_RIGHT, math.ceil(1 / Fraction(str(false_alarms))) - 1)
+def right_answers_needed(false_alarms: float, examples: int = 0) -> int:
+    floor = MIN_RIGHT if examples < AMPLE_EXAMPLES else 1
+    return max(floor, math.ceil(1 / Fraction(str(false_alarms))) - 1)
 
 
-def require_enough(right: int, false_alarms: float, note: str = "") -> None:
-    if right < (needed := right_answers_needed(false_alarms)):
+def require_enough(right: int, examples: int, false_alarms: float, note: str = "") -> None:
+    if right < (needed := right_answers_needed(false_alarms, examples)):
         raise CalibrationError(
             f"A false-alarm rate of {false_alarms * 100:g}% needs at least {needed} examples with "
             f"right answers, but there are {right}{note}. Add {needed - right} or more."
