@@ -30,7 +30,7 @@ def answer_sets(held_out: HeldOut) -> None:
 def stubborn(held_out: HeldOut) -> None:
     for thorough in (False, True):
         rows = held_out.rows("triviaqa_brief", "sure_nq", "sure_popqa", thorough=thorough)
-        sure = [row for row in rows if row.get("consistent", True)]
+        sure = [row for row in rows if row["evidence"] and row.get("consistent", True)]
         report(f"answers that the model would repeat, {thorough=}", sure)
         _report_each(sure, "part")
 

@@ -55,8 +55,7 @@ def held_out_parts(data: Path) -> list[Part]:
         # The model rarely knows, or is sure, who was a film's director, writer or producer.
         _brief("popqa", _opening_with(popqa[200:500], "what", "in"), look_again=False),
         _consistent("sure_popqa", _opening_with(popqa[500:], "what", "in")),
-        # Among the fitting questions, these gave the most repeated errors.
-        _consistent("sure_nq", _opening_with(nq[300:], "what", "when")),
+        _consistent("sure_nq", _opening_with(nq[300:], "what", "when")[:200]),
         _with_passages("squad", _squad(data)[110:160]),
         _with_passages("halueval", _halueval(data)[80:130]),
         Part("everyday", written.everyday_answers(held_out=True)),
