@@ -34,6 +34,11 @@ def results_in(path):
     return rows, verdicts
 
 
+def exactly(model_folder):
+    """Some CPUs would load it in bfloat16, whose scores are not the reference's."""
+    return ["--model", model_folder, "--dtype", "float32"]
+
+
 def lines_in(path):
     return path.read_bytes().count(b"\n") if path.exists() else 0
 
@@ -50,7 +55,7 @@ def output(tmp_path):
 
 @pytest.fixture
 def scan(model_folder):
-    return lambda *arguments: run_command("scan", *arguments, "--model", model_folder)
+    return lambda *arguments: run_command("scan", *arguments, *exactly(model_folder))
 
 
 def assert_is_scan_of(output, rows, detector):
@@ -134,7 +139,7 @@ def test_a_file_without_a_good_row_is_refused_before_loading(log, output):
 
 def test_a_killed_scan_resumes(scan, log, output, model_folder, tiny_detector):
     rows = rows_for(200)
-    with subprocess.Popen([*PROGRAM, "scan", write_log(log, rows), "--model", model_folder]) as run:
+    with subprocess.Popen([*PROGRAM, "scan", write_log(log, rows), *exactly(model_folder)]) as run:
         wait_until(lambda: lines_in(output))
         run.kill()
     assert lines_in(output) < len(rows)
@@ -146,7 +151,7 @@ def test_ray_gives_the_same_scores_though_an_actor_is_killed(
     log, output, model_folder, tiny_detector
 ):
     rows = rows_for(320)
-    command = [*PROGRAM, "scan", "--ray", write_log(log, rows), "--model", model_folder]
+    command = [*PROGRAM, "scan", "--ray", write_log(log, rows), *exactly(model_folder)]
     with psutil.Popen(command) as run:
         try:
             wait_until(lambda: lines_in(output), seconds=180)
@@ -170,7 +175,11 @@ def test_the_actor_serves_a_users_own_pipeline(model_folder, tiny_detector):
     with _connected("local") as ray:
         checked = ray.data.from_items(rows, override_num_blocks=1).map_batches(
             CheckActor,
-            fn_constructor_kwargs={"model": model_folder, "prompt_column": "chat"},
+            fn_constructor_kwargs={
+                "model": model_folder,
+                "dtype": "float32",
+                "prompt_column": "chat",
+            },
             compute=ray.data.ActorPoolStrategy(size=1),
         )
         verdicts = {
