@@ -3,11 +3,9 @@
 import json
 import re
 import string
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
-
-from rich.progress import track
 
 Row = dict[str, Any]
 
@@ -16,8 +14,8 @@ RUNS = Path("runs")
 
 
 def read_rows(path: Path) -> list[Row]:
-    with path.open(encoding="utf-8") as lines:
-        return [json.loads(line) for line in lines]
+    with path.open(encoding="utf-8-sig") as lines:
+        return [json.loads(line) for line in lines if line.strip()]
 
 
 def normalise(text: str) -> str:
@@ -45,23 +43,3 @@ def questions_outside_test_set(data: Path, name: str) -> list[Row]:
     reserved = reserved_wordings(data)
     questions = read_rows(data / f"{name}.jsonl")
     return [row for row in questions if normalise(row["question"]) not in reserved]
-
-
-def run_resumably(
-    rows: Sequence[Row], results: Path, work: Callable[[Sequence[Row]], Iterable[Row]], batch: int
-) -> list[Row]:
-    """Each row with what `work` adds to it. Results are stored as they come, and reused."""
-    results.parent.mkdir(parents=True, exist_ok=True)
-    results.touch()
-    done = {row["id"] for row in read_rows(results)}
-    todo = [row for row in rows if row["id"] not in done]
-    for start in track(range(0, len(todo), batch), results.stem, disable=not todo):
-        chunk = todo[start : start + batch]
-        lines = [
-            json.dumps({"id": row["id"], **result}) + "\n"
-            for row, result in zip(chunk, work(chunk), strict=True)
-        ]
-        with results.open("a", encoding="utf-8") as file:
-            file.write("".join(lines))
-    stored = {row["id"]: row for row in read_rows(results)}
-    return [row | stored[row["id"]] for row in rows]

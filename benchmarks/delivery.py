@@ -10,8 +10,9 @@ from pathlib import Path
 import torch
 import typer
 
-from benchmarks.data import DATA, RUNS, Row, matches_reference, read_rows, run_resumably
+from benchmarks.data import DATA, RUNS, Row, matches_reference, read_rows
 from benchmarks.figures import share_of
+from benchmarks.journal import run_resumably
 from benchmarks.prompting import brief_prompt
 from epgs_guard import EPGSDetector, Regenerate, Verdict
 

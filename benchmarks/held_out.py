@@ -9,6 +9,7 @@ from benchmarks.parts import held_out_parts
 from benchmarks.store import Part, Store
 from epgs_guard.calibration.binding import Binding
 from epgs_guard.calibration.shipped import stock_calibration
+from epgs_guard.evidence import Evidence
 from epgs_guard.settings import Settings
 
 MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
@@ -23,7 +24,10 @@ class HeldOut:
         found = (self._parts[part] if isinstance(part, str) else part for part in parts)
         rows = [row for part in found for row in labelled(self._store.rows(part))]
         if not thorough:
-            rows = list(map(_without_second_look, rows))
+            rows = [
+                row | {"evidence": (e := row["evidence"]) and without_second_look(e)}
+                for row in rows
+            ]
         return judged(rows, stock_calibration(binding_of(rows, thorough)))
 
 
@@ -32,8 +36,6 @@ def binding_of(rows: list[Row], thorough: bool = False) -> Binding:
     return Binding.of(next(fingerprints, None), Settings(thorough=thorough))
 
 
-def _without_second_look(row: Row) -> Row:
-    if not (row["evidence"] and (opening := row["evidence"].opening)):
-        return row
-    opening = opening.model_copy(update={"second_look": []})
-    return row | {"evidence": row["evidence"].model_copy(update={"opening": opening})}
+def without_second_look(evidence: Evidence) -> Evidence:
+    opening = evidence.opening and evidence.opening.model_copy(update={"second_look": []})
+    return evidence.model_copy(update={"opening": opening})

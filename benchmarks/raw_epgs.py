@@ -8,9 +8,10 @@ from pathlib import Path
 
 import typer
 
-from benchmarks.data import DATA, RUNS, Row, read_rows, run_resumably
+from benchmarks.data import DATA, RUNS, Row, read_rows
 from benchmarks.figures import report
 from benchmarks.held_out import MODEL
+from benchmarks.journal import run_resumably
 from epgs_guard import EPGSDetector
 from epgs_guard.loading import load
 

@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.answering import answer_greedily
-from benchmarks.data import Row, run_resumably
+from benchmarks.data import Row
+from benchmarks.journal import run_resumably
 from epgs_guard.errors import EmptyAnswerError
 from epgs_guard.evidence import Evidence
 from epgs_guard.loading import load

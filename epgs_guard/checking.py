@@ -15,10 +15,9 @@ from epgs_guard.errors import CalibrationError, EPGSError, SettingsError
 from epgs_guard.evidence import Evidence
 from epgs_guard.generation.arguments import Arguments
 from epgs_guard.logs import log
-from epgs_guard.masking import Unscored
 from epgs_guard.planning import Item
 from epgs_guard.scorer import Outcome, Scorer
-from epgs_guard.verdict import Verdict
+from epgs_guard.verdict import Unscored, Verdict
 
 # Tokens and evidence are far larger than verdicts, so only this many items' are held at a time.
 ITEMS_AT_ONCE = 512
@@ -28,7 +27,8 @@ class Checker:
     def __init__(self, scorer: Scorer, own: Calibration | None) -> None:
         self.scorer = scorer
         self._own = own
-        self.calibration()  # A calibration that does not fit should fail before the first check.
+        if own:
+            self.calibration()  # One that does not fit should fail before the first check.
 
     def calibration(self, model_fingerprint: str | None = None) -> Calibration:
         binding, own = self._binding(model_fingerprint), self._own
@@ -95,5 +95,5 @@ class Checker:
 
     def _verdict(self, answer: object, outcome: Evidence | Unscored) -> Verdict:
         if isinstance(outcome, str):
-            return Verdict(answer=str(answer), kind=outcome, flagged=False)
+            return Verdict.unscored(str(answer), outcome)
         return judge(str(answer), outcome, self.calibration(outcome.model_fingerprint))

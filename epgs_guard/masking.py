@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from operator import index
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from epgs_guard.encoding import Encoding
 from epgs_guard.errors import CheckError, EmptyAnswerError
@@ -10,8 +10,7 @@ from epgs_guard.maskers import Masker
 from epgs_guard.text.claims import Claim, find_claims
 from epgs_guard.text.small_talk import abstains, claim_sentences
 from epgs_guard.text.spans import Bounds, overlapping, tidy
-
-Unscored = Literal["abstained", "no_claims"]
+from epgs_guard.verdict import Unscored
 
 
 class MaskedClaim(NamedTuple):
@@ -45,7 +44,7 @@ def apply_masker(
     if not spans and not found and since is not None:
         return "no_claims"  # The whole answer's verdict would pass over this part too.
     spans = spans or tidy([Bounds(start, len(answer))], answer)
-    earlier = len(claim_sentences(prompt, answer[:start]))
+    earlier = len(claim_sentences(prompt, answer[:start])) if start else 0
     claims = [
         MaskedClaim(claim._replace(sentence=claim.sentence + earlier), span, positions)
         for span, claim in _claims_within(spans, found)

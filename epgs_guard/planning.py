@@ -9,13 +9,14 @@ from epgs_guard.encoding import Encoder, Encoding, Generated, Rendered
 from epgs_guard.engine.readings import Disturbance, Job, Reading
 from epgs_guard.errors import CheckError, EmptyAnswerError, InputTypeError
 from epgs_guard.maskers import Masker
-from epgs_guard.masking import Mask, MaskedClaim, Unscored, apply_masker
+from epgs_guard.masking import Mask, MaskedClaim, apply_masker
 from epgs_guard.perturbations import Perturbation
 from epgs_guard.prompts import Prompt
 from epgs_guard.rereading import framed, second_look
 from epgs_guard.text.claims import is_short_answer
 from epgs_guard.text.context import Context
 from epgs_guard.text.spans import Bounds
+from epgs_guard.verdict import Unscored
 
 MAX_FRAMED_CLAIMS = 4
 

@@ -9,9 +9,9 @@ from epgs_guard.engine.engine import Engine
 from epgs_guard.engine.transcript import Transcript
 from epgs_guard.errors import CheckError, EPGSError
 from epgs_guard.evidence import Evidence, gather_evidence
-from epgs_guard.masking import Unscored
 from epgs_guard.planning import Item, Plan, Planner
 from epgs_guard.settings import Settings
+from epgs_guard.verdict import Unscored
 
 # Items measured in one turn at the engine. Other threads get theirs in between.
 ITEMS_PER_TURN = 32
@@ -21,9 +21,12 @@ Outcome = Evidence | Unscored | EPGSError
 
 
 class Scorer:
-    def __init__(self, model: Any, tokenizer: Any, settings: Settings) -> None:
+    def __init__(
+        self, model: Any, tokenizer: Any, settings: Settings, engine: Engine | None = None
+    ) -> None:
+        """An `engine` is another scorer's, for the same model and location."""
         self.settings = settings
-        self.engine = Engine(
+        self.engine = engine or Engine(
             model, settings.location, settings.engine == "tuned", settings.cache_bytes
         )
         self.encoder = Encoder(tokenizer, self.engine.window)

@@ -4,6 +4,10 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
+# Every interface gives the verdict under this name.
+KEY = "epgs_guard"
+
+Unscored = Literal["abstained", "no_claims"]
 Kind = Literal["reliable", "transient", "stubborn", "abstained", "no_claims", "error"]
 Score = Literal["risk", "epgs"]
 
@@ -61,6 +65,10 @@ class Verdict(Result):
     error: str | None = None
     attempts: int = 1  # how many answers this one was chosen from
     withheld: "Verdict | None" = None  # set when `answer` is a fallback text in place of this
+
+    @classmethod
+    def unscored(cls, answer: str, kind: Unscored = "no_claims") -> "Verdict":
+        return cls(answer=answer, kind=kind, flagged=False)
 
     @classmethod
     def not_checked(cls, answer: object, error: Exception, flagged: bool) -> "Verdict":

@@ -10,7 +10,7 @@ from epgs_guard.cli import app
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 GPT2 = "openai-community/gpt2"
 
-PROGRAM = [sys.executable, "-c", "from epgs_guard.cli import app; app()"]
+PROGRAM = [sys.executable, "-m", "epgs_guard"]
 
 JAWS = ("Who directed Jaws?", "Jaws was directed by Ridley Scott.")
 PAIRS = [

@@ -21,7 +21,8 @@ from benchmarks import (
     written,
 )
 from benchmarks.answering import answer_greedily
-from benchmarks.data import matches_reference, questions_outside_test_set, run_resumably
+from benchmarks.data import matches_reference, questions_outside_test_set
+from benchmarks.journal import run_resumably
 from benchmarks.parts import fit_parts, held_out_parts
 from benchmarks.prompting import brief_prompt
 from benchmarks.store import Part, Store

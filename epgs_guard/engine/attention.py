@@ -5,16 +5,39 @@ call to a `Router` passed to the forward pass. The arithmetic stays the model's 
 """
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
 from epgs_guard.engine.anatomy import Anatomy
+
+
+class Sight:
+    """Which keys each query sees. A mask is built once, and serves every block."""
+
+    def __init__(self, queries: Tensor, keys: Tensor, on_path: Tensor | None = None) -> None:
+        """Positions, [batch, queries] and [keys]. `on_path` hides other sequences' keys."""
+        self._queries, self._keys, self._on_path = queries[:, None, :, None], keys, on_path
+        self._masks: dict[Hashable, Tensor] = {}
+
+    def mask(self, window: int | None, like: Tensor) -> Tensor:
+        if (kind := (window, like.dtype, like.device)) not in self._masks:
+            unseen = self._keys > self._queries
+            if window:
+                unseen |= self._keys <= self._queries - window
+            if self._on_path is not None:
+                unseen |= ~self._on_path
+            mask = like.new_zeros(unseen.shape)
+            self._masks[kind] = mask.masked_fill_(
+                unseen.to(like.device), torch.finfo(like.dtype).min
+            )
+        return self._masks[kind]
 
 
 @dataclass(frozen=True)
@@ -32,24 +55,26 @@ class AttentionCall:
     def depth(self) -> int:
         return int(self.module.layer_idx)
 
-    def attend(self, query: Tensor, key: Tensor, value: Tensor, positions: Tensor | None) -> Tensor:
-        """Causal attention from queries at `positions` to keys that start at position 0.
-
-        Without `positions`, the queries stand at the last keys.
-        """
-        queries, keys = query.shape[2], key.shape[2]
-        window = min(self.options.get("sliding_window") or keys, keys)
-        mask = None
-        if positions is None:
-            is_plain_causal = queries == keys == window and self.kernel is sdpa_attention_forward
-            positions = None if is_plain_causal else torch.arange(keys - queries, keys)[None]
-        if positions is not None:
-            behind = positions.to(key.device)[:, None, :, None] - torch.arange(
-                keys, device=key.device
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, sight: Sight) -> Tensor:
+        mask = sight.mask(self.options.get("sliding_window"), query)
+        if self.kernel is sdpa_attention_forward and query.is_cpu:
+            # Given a mask, transformers copies shared keys for each head, which only GPUs need.
+            scale = self.options.get("scaling")
+            attended = scaled_dot_product_attention(
+                query, key, value, mask, scale=scale, enable_gqa=True
             )
-            mask = torch.zeros_like(behind, dtype=query.dtype)
-            mask.masked_fill_((behind < 0) | (behind >= window), torch.finfo(query.dtype).min)
+            return attended.transpose(1, 2).contiguous()
         return self.kernel(self.module, query, key, value, mask, **self.options)[0]
+
+    def attend_causally(self, sight: Sight) -> Tensor:
+        """For whole sequences, which need no mask unless they outgrow a sliding window."""
+        length = self.key.shape[2]
+        fits = length <= (self.options.get("sliding_window") or length)
+        if fits and self.kernel is sdpa_attention_forward:
+            return self.kernel(self.module, self.query, self.key, self.value, None, **self.options)[
+                0
+            ]
+        return self.attend(self.query, self.key, self.value, sight)
 
 
 Router = Callable[[AttentionCall], Tensor]

@@ -15,7 +15,7 @@ FEW_ROWS_BACKWARD = 32
 
 
 def speed_up_linears(model: nn.Module) -> None:
-    """For a private copy whose weights take no gradient."""
+    """For a private copy."""
     for layer in model.modules():
         if (
             torch.backends.mkldnn.is_available()
@@ -25,11 +25,12 @@ def speed_up_linears(model: nn.Module) -> None:
             and layer.weight.is_cpu
             and layer.weight.dtype == torch.float32
         ):
-            vars(layer)["forward"] = partial(_linear, layer.weight, layer.bias)
+            vars(layer)["forward"] = partial(_linear, layer._parameters)
 
 
-def _linear(weight: Tensor, bias: Tensor | None, inputs: Tensor) -> Any:
-    if inputs.shape[:-1].numel() > FEW_ROWS:
+def _linear(parameters: dict[str, Any], inputs: Tensor) -> Any:
+    weight, bias = parameters["weight"], parameters.get("bias")
+    if weight.requires_grad or inputs.shape[:-1].numel() > FEW_ROWS:
         return nn.functional.linear(inputs, weight, bias)
     return _OneDnnLinear.apply(inputs, weight, bias)  # type: ignore[no-untyped-call]
 

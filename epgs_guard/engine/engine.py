@@ -1,7 +1,7 @@
 """The engine's front: it owns the private copies of a model, and runs one caller at a time."""
 
 import threading
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
 from typing import Any, NamedTuple
@@ -14,6 +14,7 @@ from epgs_guard.engine.anatomy import Anatomy, unwrap
 from epgs_guard.engine.plain import PlainPath
 from epgs_guard.engine.prefix_cache import PrefixCache
 from epgs_guard.engine.private_copy import keep_loaded, private_copy
+from epgs_guard.engine.quantised import make_differentiable
 from epgs_guard.engine.readings import Bundle, Measurement
 from epgs_guard.engine.transcript import Transcript
 from epgs_guard.locations import Location, find_module
@@ -36,7 +37,7 @@ class Engine:
         self._location = location
         self._use_tuned_path = use_tuned_path
         self._lock = threading.Lock()
-        self._storage_state: Hashable = None
+        self._model_state: list[object] = []
         self._fingerprint = ""
         self.cache = PrefixCache(cache_bytes)
 
@@ -115,18 +116,22 @@ class Engine:
             torch.enable_grad(),
             torch.autocast(self.device.type, enabled=False),
         ):
-            state = identity.fingerprint(self._model), identity.storage_state(self._model)
-            if state != (self._fingerprint, self._storage_state):
+            state, known = identity.current_state(self._model), self._model_state
+            # Unset while at work: a failure may leave half-computed runs, or a hook on the copy.
+            self._model_state = []
+            if state != known:
                 self.cache.clear()
                 self._path = self._build_path()
                 self._idle_generators: list[Anatomy] = []
-                self._fingerprint, self._storage_state = state
+                self._fingerprint = identity.fingerprint(self._model)
             yield
+            self._model_state = state
 
     def _build_path(self) -> PlainPath | tuned.TunedPath:
         anatomy = Anatomy(private_copy(self._model))
         location = find_module(self._location, anatomy)
         keep_loaded(location)
+        location = make_differentiable(anatomy, location)
         obstacle = tuned.obstacle(anatomy, location) if self._use_tuned_path else "requested"
         if obstacle is None:
             return tuned.TunedPath(anatomy, location, self.cache)

@@ -26,8 +26,13 @@ def run_until_exit(model: nn.Module, **inputs: Any) -> tuple[Tensor, ...]:
 def inputs_of(block: nn.Module) -> Iterator[list[Tensor]]:
     """A list that gains the block's hidden states each time that it is called."""
     inputs: list[Tensor] = []
-    with block.register_forward_pre_hook(lambda _, args: inputs.append(args[0])):
+    with block.register_forward_pre_hook(lambda _, args: inputs.append(_first_stream(args[0]))):
         yield inputs
+
+
+def _first_stream(hidden: Tensor) -> Tensor:
+    """Gemma 3n stacks several residual streams in front of the batch."""
+    return hidden[0] if hidden.dim() == 4 and len(hidden) > hidden.shape[1] == 1 else hidden
 
 
 @contextmanager

@@ -5,6 +5,7 @@ Tensors here have one entry along their first axis for each reading. Results are
 """
 
 from collections.abc import Sequence
+from itertools import combinations_with_replacement
 from typing import Any, NamedTuple
 
 import torch
@@ -21,16 +22,39 @@ class Call(NamedTuple):
     output_gradients: Tensor
 
 
+def is_mixture(layer: nn.Module) -> bool:
+    return hasattr(layer, "experts")
+
+
+def layers_of(location: nn.Module) -> list[nn.Module]:
+    """The layers that hold the location's weights. A mixture of experts counts as one."""
+    if is_mixture(location):
+        return [location]
+    own = [] if next(location.parameters(recurse=False), None) is None else [location]
+    return own + [layer for child in location.children() for layer in layers_of(child)]
+
+
 def has_rule(layer: nn.Module) -> bool:
-    is_norm = "norm" in type(layer).__name__.lower()
-    return (isinstance(layer, LINEAR) or is_norm) and next(layer.children(), None) is None
+    is_simple = isinstance(layer, LINEAR) or "norm" in type(layer).__name__.lower()
+    return is_mixture(layer) or (is_simple and next(layer.children(), None) is None)
 
 
 def inner_products(layer: nn.Module, calls: Sequence[Call]) -> Tensor:
-    return _linear(layer, calls) if isinstance(layer, LINEAR) else _norm(layer, calls)
+    return _linear(layer, calls) if isinstance(layer, LINEAR) else _replayed(layer, calls)
 
 
-def precise_sum(terms: Tensor) -> Tensor:
+def formed_products(gradients: Sequence[Sequence[Tensor]]) -> Tensor:
+    """From each reading's real gradients."""
+    products = torch.zeros(len(gradients), len(gradients), dtype=torch.float64)
+    for i, j in combinations_with_replacement(range(len(gradients)), 2):
+        products[i, j] = products[j, i] = sum(
+            float(_precise_sum(torch.linalg.vecdot(left.float(), right.float()).flatten()))
+            for left, right in zip(gradients[i], gradients[j], strict=True)
+        )
+    return products
+
+
+def _precise_sum(terms: Tensor) -> Tensor:
     """Sum the last axis in float64, which Apple GPUs lack."""
     return (terms.cpu() if terms.is_mps else terms).double().sum(-1)
 
@@ -44,7 +68,7 @@ def _linear(layer: Any, calls: Sequence[Call]) -> Tensor:
         # With G = BᵀA, ⟨G, G′⟩ = Σ (A A′ᵀ) ⊙ (B B′ᵀ).
         a, b = inputs.flatten(0, 1), grads.flatten(0, 1)
         terms = ((a @ a.T) * (b @ b.T)).view(readings, rows, readings, rows)
-        products = precise_sum(terms.transpose(1, 2).flatten(2))
+        products = _precise_sum(terms.transpose(1, 2).flatten(2))
     else:
         # Over many rows, such as a long prompt's keys and values, forming G is the smaller job.
         products = _dense(grads.mT @ inputs)
@@ -53,19 +77,21 @@ def _linear(layer: Any, calls: Sequence[Call]) -> Tensor:
     return products
 
 
-def _norm(layer: nn.Module, calls: Sequence[Call]) -> Tensor:
-    """A norm's gradient is one small vector, so it is formed by replaying the layer."""
+def _replayed(layer: nn.Module, calls: Sequence[Call]) -> Tensor:
+    """A norm's gradient is small, and experts' weights are fused, so theirs are really formed."""
     weights = {name: w.detach().requires_grad_() for name, w in layer.named_parameters()}
-    gradients = []
-    for reading in range(len(calls[0].inputs)):
+
+    def gradients(reading: int) -> Sequence[Tensor]:
         own = slice(reading, reading + 1)
-        outputs = [torch.func.functional_call(layer, weights, call.inputs[own]) for call in calls]
-        parts = torch.autograd.grad(
-            outputs, list(weights.values()), [call.output_gradients[own] for call in calls]
+        return torch.autograd.grad(
+            [torch.func.functional_call(layer, weights, call.inputs[own]) for call in calls],
+            list(weights.values()),
+            [call.output_gradients[own] for call in calls],
+            materialize_grads=True,
         )
-        gradients.append(torch.cat([part.flatten() for part in parts]))
-    return _dense(torch.stack(gradients).float()[:, None])
+
+    return formed_products([gradients(reading) for reading in range(len(calls[0].inputs))])
 
 
 def _dense(gradients: Tensor) -> Tensor:
-    return precise_sum(torch.einsum("aoi,boi->abo", gradients, gradients))
+    return _precise_sum(torch.einsum("aoi,boi->abo", gradients, gradients))

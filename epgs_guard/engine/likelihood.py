@@ -1,23 +1,55 @@
-"""From logits to the loss and to per-token scores."""
+"""From logits to per-token scores, and to the loss's gradient at those logits."""
+
+from collections.abc import Sequence
+from itertools import islice
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import softplus
 
 from epgs_guard.engine.readings import Reading, TokenScore
 
+# A row is as wide as the vocabulary, so only a few are worked on at a time.
+ROWS_AT_ONCE = 16
+SMALLEST_SCALE = 1e-30
 
-def score_targets(logits: Tensor, reading: Reading) -> tuple[Tensor, list[TokenScore]]:
-    """The reading's loss and token scores, from one row of logits for each target."""
-    logits = logits.float()
-    labels = torch.tensor(reading.labels, device=logits.device)[:, None]
-    # log_softmax would round 1 - p away for confident tokens, and their gradient with it.
-    rivals = logits.scatter(1, labels, -torch.inf).logsumexp(1)
-    nll = softplus(rivals - logits.gather(1, labels)[:, 0])
-    with torch.no_grad():
-        log_probabilities = logits.log_softmax(1)
-        entropy = -(log_probabilities.exp() * log_probabilities).nansum(1)  # 0 · log 0 is 0
-        best_logit, best_token = logits.max(1)
-        best_nll = (nll - (best_logit - logits.gather(1, labels)[:, 0])).clamp(min=0)
-        columns = [column.tolist() for column in (nll, entropy, best_token, best_nll)]
-    return nll.sum(), list(map(TokenScore, *columns))
+
+class Scored(NamedTuple):
+    tokens: list[list[TokenScore]]  # for each reading
+    # Each reading's rows are divided by its scale. A sure answer's would vanish in float16.
+    gradient: Tensor
+    scales: Tensor
+
+
+def unscaled(inner_products: Tensor, scales: Tensor) -> list[list[float]]:
+    return list((inner_products.cpu() * scales.outer(scales)).tolist())
+
+
+@torch.no_grad()
+def score_targets(logits: Tensor, readings: Sequence[Reading]) -> Scored:
+    """`logits` has a row for each target of each reading."""
+    labels = torch.tensor([label for r in readings for label in r.labels], device=logits.device)
+    gradient = torch.empty_like(logits, dtype=torch.float32)
+    parts = (tensor.split(ROWS_AT_ONCE) for tensor in (logits, labels[:, None], gradient))
+    table = torch.cat([_score_rows(*rows) for rows in zip(*parts, strict=True)]).cpu()
+
+    counts = [len(reading.targets) for reading in readings]
+    doubts = -torch.expm1(-table[:, 0])
+    scales = torch.stack([own.max() for own in doubts.split(counts)]).clamp(min=SMALLEST_SCALE)
+    gradient /= scales.repeat_interleave(torch.tensor(counts))[:, None].to(gradient.device)
+    scores = (TokenScore(nll, entropy, int(best), at) for nll, entropy, best, at in table.tolist())
+    tokens = [list(islice(scores, count)) for count in counts]
+    return Scored(tokens, gradient.to(logits.dtype), scales.double())
+
+
+def _score_rows(logits: Tensor, labels: Tensor, gradient: Tensor) -> Tensor:
+    """The fields of `TokenScore` for each row. Fills in `gradient`."""
+    log_probabilities = logits.log_softmax(1, dtype=torch.float32)
+    probabilities = torch.exp(log_probabilities, out=gradient)
+    own, (best, best_token) = log_probabilities.gather(1, labels)[:, 0], log_probabilities.max(1)
+    entropy = -log_probabilities.mul_(probabilities).nansum(1)  # 0 · log 0 is 0
+    # Summing the rivals keeps the digits that 1 - p would round away for a confident token.
+    rivals = probabilities.scatter_(1, labels, 0).sum(1)
+    gradient.scatter_(1, labels, -rivals[:, None])
+    nll = torch.where(rivals < 0.5, -torch.log1p(-rivals), -own)
+    return torch.stack([nll, entropy, best_token, (nll - (best - own)).clamp(min=0)], 1)

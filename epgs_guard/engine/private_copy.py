@@ -13,19 +13,24 @@ from transformers import GenerationConfig, PreTrainedConfig
 
 from epgs_guard.errors import ModelError
 
+_EXTRA_OUTPUTS = ("output_attentions", "output_hidden_states", "output_router_logits")
+
 
 def private_copy(model: nn.Module) -> Any:
     return _copy_module(model, copied_configs={})
 
 
 def _copy_module(module: nn.Module, copied_configs: dict[int, Any]) -> nn.Module:
+    module = module._modules.get("_orig_mod") or module  # under torch.compile
     clone = object.__new__(type(module))
     state = vars(clone)
     state.update(vars(module))
     # A blank module's state replaces the hooks; `forward` would be bound to the original.
     state.update(vars(nn.Module()), training=False)
-    state.pop("forward", None)
-    state.pop("_compiled_call_impl", None)
+    for bound_to_original in ("forward", "_compiled_call", "_compiled_call_impl"):
+        state.pop(bound_to_original, None)
+    if "support_avx512bf16_for_cpu" in state:  # bitsandbytes would repack the shared weights.
+        state["support_avx512bf16_for_cpu"] = False
     state["_buffers"] = dict(module._buffers)
     state["_parameters"] = {name: _alias(weight) for name, weight in module._parameters.items()}
     state["_modules"] = {
@@ -35,6 +40,10 @@ def _copy_module(module: nn.Module, copied_configs: dict[int, Any]) -> nn.Module
     for name, value in state.items():
         if isinstance(value, PreTrainedConfig | GenerationConfig):
             state[name] = copy.deepcopy(value, copied_configs)
+    if isinstance(config := state.get("config"), PreTrainedConfig):
+        # Extra outputs are collected by hooks, which are to be installed anew if asked for.
+        state.pop("_output_capturing_hooks_installed", None)
+        config.update({name: False for name in _EXTRA_OUTPUTS if getattr(config, name, False)})
     if "_hf_hook" in state:
         _keep_placement(clone)
     return clone

@@ -15,11 +15,11 @@ from torch.nn.utils.rnn import pad_sequence
 from torch.utils.hooks import RemovableHandle
 
 from epgs_guard.engine.anatomy import Anatomy
-from epgs_guard.engine.attention import AttentionCall
+from epgs_guard.engine.attention import AttentionCall, Sight
 from epgs_guard.engine.disturbances import Placement, disturbing
 from epgs_guard.engine.hooks import EarlyExit, enter_at, inputs_of, run_until_exit
 from epgs_guard.engine.inner_products import Call, inner_products
-from epgs_guard.engine.likelihood import score_targets
+from epgs_guard.engine.likelihood import score_targets, unscaled
 from epgs_guard.engine.prefix_cache import Path, keys_and_values
 from epgs_guard.engine.readings import Job, Measurement, Reading
 
@@ -46,10 +46,10 @@ class Probe:
         states.requires_grad_()
         with self._tapping() as taps:
             logits = self._logits(readings, *self._last_block_context(readings, states))
-        scored = list(map(score_targets, logits, readings))
+        scored = score_targets(logits, readings)
         # Readings never attend to each other, so one backward pass keeps their gradients apart.
         gradients = torch.autograd.grad(
-            [loss for loss, _ in scored], [tap.outputs for tap in taps], allow_unused=True
+            logits, [tap.outputs for tap in taps], scored.gradient, allow_unused=True
         )
         calls = defaultdict(list)
         for tap, gradient in zip(taps, gradients, strict=True):
@@ -63,8 +63,10 @@ class Probe:
                 inner_products(layer, [Call(a[own], b[own]) for a, b in layer_calls])
                 for layer, layer_calls in calls.items()
             ]
-            total = torch.stack([part.to(products[0].device) for part in products]).sum(0)
-            measurements.append(Measurement([tokens for _, tokens in scored[own]], total.tolist()))
+            total = sum((part.cpu() for part in products), torch.zeros(len(job), len(job)).double())
+            measurements.append(
+                Measurement(scored.tokens[own], unscaled(total, scored.scales[own]))
+            )
         return measurements
 
     @torch.no_grad()
@@ -76,19 +78,20 @@ class Probe:
             context = [states, *map(_stack_padded, cached)]
         else:
             context = self._last_block_context(readings, states)
-        scored = map(score_targets, self._logits(readings, *context), readings)
-        return [Measurement([tokens], [[0.0]]) for _, tokens in scored]
+        scored = score_targets(self._logits(readings, *context), readings)
+        return [Measurement([tokens], [[0.0]]) for tokens in scored.tokens]
 
     def _last_block_context(self, readings: Sequence[Reading], states: Tensor) -> list[Tensor]:
         """The last block's input, keys and values at every position."""
         blocks = self._anatomy.blocks
+        positions = torch.arange(states.shape[1])
+        sight = Sight(positions[None], positions)
 
         def router(call: AttentionCall) -> Tensor:
             if call.depth == len(blocks) - 1:
                 raise EarlyExit(call.key, call.value)
-            return call.attend(call.query, call.key, call.value, None)
+            return call.attend_causally(sight)
 
-        positions = range(states.shape[1])
         placements = [
             Placement(reading, range(len(reading.inputs)), row)
             for row, reading in enumerate(readings)
@@ -101,7 +104,7 @@ class Probe:
             context = run_until_exit(
                 self._anatomy.model,
                 inputs_embeds=states.detach(),
-                position_ids=torch.tensor([positions], device=states.device),
+                position_ids=positions[None].to(states.device),
                 use_cache=False,
                 router=router,
             )
@@ -109,10 +112,11 @@ class Probe:
 
     def _logits(
         self, readings: Sequence[Reading], states: Tensor, keys: Tensor, values: Tensor
-    ) -> Sequence[Tensor]:
-        """For each reading, the logits at its loss rows."""
+    ) -> Tensor:
+        """The logits at the loss rows of one reading after another."""
         last = len(self._anatomy.blocks) - 1
         positions = pad_sequence([torch.tensor(r.rows) for r in readings], batch_first=True)
+        sight = Sight(positions, torch.arange(keys.shape[2]))
         positions = positions.to(states.device)
         rows = states.take_along_dim(positions[:, :, None], dim=1)
         placements = [Placement(reading, reading.rows, row) for row, reading in enumerate(readings)]
@@ -121,13 +125,13 @@ class Probe:
             disturbing(self._anatomy, placements, last),
             self._head_without_padding(readings),
         ):
-            logits = self._anatomy.model(
+            logits: Tensor = self._anatomy.model(
                 inputs_embeds=rows.detach(),
                 position_ids=positions,
                 use_cache=False,
-                router=lambda call: call.attend(call.query, keys, values, positions),
+                router=lambda call: call.attend(call.query, keys, values, sight),
             ).logits
-        return list(logits[0].split([len(reading.targets) for reading in readings]))
+        return logits.squeeze(0)
 
     def _head_without_padding(self, readings: Sequence[Reading]) -> RemovableHandle:
         """The head is the widest layer by far, so it gets only the real rows, as one sequence."""

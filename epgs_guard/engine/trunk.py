@@ -12,6 +12,7 @@ from torch import Tensor
 from epgs_guard.engine.anatomy import Anatomy
 from epgs_guard.engine.attention import AttentionCall
 from epgs_guard.engine.disturbances import Placement, disturbing
+from epgs_guard.engine.grouping import groups
 from epgs_guard.engine.hooks import EarlyExit, inputs_of, run_until_exit
 from epgs_guard.engine.prefix_cache import NewRun, keys_and_values
 
@@ -21,6 +22,7 @@ def compute_runs(anatomy: Anatomy, probed_block: int, new_runs: Sequence[NewRun]
     """Fill in the runs. Each must come after the new runs that it follows."""
     ends = list(accumulate(len(new.positions) for new in new_runs))
     columns = [slice(start, end) for start, end in zip([0, *ends], ends, strict=False)]
+    attending = groups(new_runs)
 
     def router(call: AttentionCall) -> Tensor:
         for (path, _, _), own in zip(new_runs, columns, strict=True):
@@ -30,8 +32,8 @@ def compute_runs(anatomy: Anatomy, probed_block: int, new_runs: Sequence[NewRun]
         if call.depth == probed_block:
             raise EarlyExit
         outputs = [
-            call.attend(call.query[:, :, own], *keys_and_values(path, call.depth), None)
-            for (path, _, _), own in zip(new_runs, columns, strict=True)
+            call.attend(call.query[:, :, own], *keys_and_values(keys, call.depth), sight)
+            for own, keys, sight in attending
         ]
         return torch.cat(outputs, dim=1)
 

@@ -12,7 +12,7 @@ from torch import nn
 from epgs_guard.engine.anatomy import Anatomy
 from epgs_guard.engine.attention import route_attention
 from epgs_guard.engine.cpu_linear import speed_up_linears
-from epgs_guard.engine.inner_products import has_rule
+from epgs_guard.engine.inner_products import has_rule, is_mixture, layers_of
 from epgs_guard.engine.prefix_cache import NewRun, Path, PrefixCache
 from epgs_guard.engine.probe import Probe
 from epgs_guard.engine.readings import Bundle, Job, Measurement
@@ -24,7 +24,10 @@ T = TypeVar("T")
 # The tuned path needs tokens to meet only in routed attention. The tests hold each of these
 # against the plain path; any other architecture takes the plain path itself.
 ARCHITECTURES = frozenset(
-    "gemma gemma2 gemma3 gemma3_text gpt2 gpt_neox llama mistral phi3 qwen2 qwen3 smollm3".split()
+    """
+    cohere gemma gemma2 gemma3 gemma3_text glm4 gpt2 gpt_neox granite llama mistral mixtral olmo2
+    olmoe phi phi3 qwen2 qwen3 qwen3_moe smollm3 starcoder2
+    """.split()
 )
 
 # Large enough to keep the matrix products efficient, small enough to bound memory.
@@ -41,7 +44,11 @@ def obstacle(anatomy: Anatomy, location: nn.Module) -> str | None:
     rope_types = str([getattr(module, "rope_type", "") for module in anatomy.model.modules()])
     if "dynamic" in rope_types or "longrope" in rope_types:
         return "position encoding depends on the sequence's length"
-    if _block_of(anatomy, location) is None or not all(map(has_rule, _layers(location))):
+    # Inside a mixture, the rows of all readings are shuffled together.
+    mixtures = filter(is_mixture, anatomy.model.modules())
+    is_in_mixture = any(location in set(m.modules()) - {m} for m in mixtures)
+    has_rules = all(map(has_rule, layers_of(location))) and not is_in_mixture
+    if anatomy.block_of(location) is None or not has_rules:
         return "no rule for the weights at this location"
     return None
 
@@ -54,13 +61,13 @@ class TunedPath:
         speed_up_linears(anatomy.model)
         self._anatomy = anatomy
         self._cache = cache
-        self.block = _block_of(anatomy, location) or 0
-        self._probe = Probe(anatomy, self.block, _layers(location))
+        self.block = anatomy.block_of(location) or 0
+        self._probe = Probe(anatomy, self.block, layers_of(location))
 
     def measure(
         self, bundles: Sequence[Bundle], transcript: Transcript | None = None
     ) -> list[Measurement]:
-        """One measurement for each job of each bundle."""
+        """One measurement for each job of each bundle. A failure leaves the cache unusable."""
         measurements: list[Measurement] = []
         waiting = deque(bundles)
         while waiting:
@@ -75,23 +82,19 @@ class TunedPath:
         jobs: list[Job] = []
         paths: list[list[Path]] = []
         new_runs: list[NewRun] = []
-        try:
-            while waiting and _token_count(new_runs) <= TRUNK_TOKENS // 2:
-                for job in waiting.popleft():
-                    if transcript and job[0].states_at:
-                        # A generation never reads its last token, so that needs a run of its own.
-                        new_runs += cache.place(replace(job[0], states_at=()))[1]
-                    placed = [cache.place(reading) for reading in job]
-                    jobs.append(job)
-                    paths.append([path for path, _ in placed])
-                    new_runs += [new for _, added in placed for new in added]
-            missing = [new for new in new_runs if not (transcript and transcript.fill(new))]
-            for batch in _batches(missing, lambda runs: _token_count(runs) <= TRUNK_TOKENS):
-                compute_runs(self._anatomy, self.block, batch)
-            cache.admit(new.path[-1].run for new in new_runs)
-        except BaseException:
-            cache.clear()  # It holds runs that are only half computed.
-            raise
+        while waiting and _token_count(new_runs) <= TRUNK_TOKENS // 2:
+            for job in waiting.popleft():
+                if transcript and job[0].states_at:
+                    # A generation never reads its last token, so that needs a run of its own.
+                    new_runs += cache.place(replace(job[0], states_at=()))[1]
+                placed = [cache.place(reading) for reading in job]
+                jobs.append(job)
+                paths.append([path for path, _ in placed])
+                new_runs += [new for _, added in placed for new in added]
+        missing = [new for new in new_runs if not (transcript and transcript.fill(new))]
+        for batch in _batches(missing, lambda runs: _token_count(runs) <= TRUNK_TOKENS):
+            compute_runs(self._anatomy, self.block, batch)
+        cache.admit(new.path[-1].run for new in new_runs)
         return jobs, paths
 
     def _run_probe(self, jobs: Sequence[Job], paths: Sequence[list[Path]]) -> list[Measurement]:
@@ -113,22 +116,10 @@ class TunedPath:
         return [measured[index] for index in range(len(jobs))]
 
 
-def _layers(location: nn.Module) -> list[nn.Module]:
-    return [m for m in location.modules() if next(m.parameters(recurse=False), None) is not None]
-
-
 def gives_states(anatomy: Anatomy, location: nn.Module) -> bool:
     """The trunk ends at the location, so it passes the state's block only if that is no higher."""
-    block = _block_of(anatomy, location)
+    block = anatomy.block_of(location)
     return block is None or block >= anatomy.state_block
-
-
-def _block_of(anatomy: Anatomy, location: nn.Module) -> int | None:
-    """The block from which autograd must run."""
-    if location is anatomy.final_norm or location is anatomy.head:
-        return len(anatomy.blocks) - 1
-    holders = (i for i, block in enumerate(anatomy.blocks) if location in set(block.modules()))
-    return next(holders, None)
 
 
 def _token_count(new_runs: Sequence[NewRun]) -> int:

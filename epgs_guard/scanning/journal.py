@@ -12,9 +12,7 @@ from pydantic_core import to_jsonable_python
 
 from epgs_guard.errors import InputError
 from epgs_guard.tables.records import Record
-from epgs_guard.verdict import Verdict
-
-KEY = "epgs_guard"
+from epgs_guard.verdict import KEY, Verdict
 
 Row = dict[str, Any]
 

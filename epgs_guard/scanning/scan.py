@@ -132,7 +132,7 @@ class Scan:
         except InputError as error:
             return _numbered(record, Verdict.not_checked("", error, flagged=True))
         if exchange.only_calls_tool:
-            return Verdict(answer=exchange.answer, kind="no_claims", flagged=False)
+            return Verdict.unscored(exchange.answer)
         return exchange
 
 

@@ -6,8 +6,8 @@ import re
 from pathlib import Path
 
 from epgs_guard.files import replacing
-from epgs_guard.scanning.journal import KEY, Journal
-from epgs_guard.verdict import Verdict
+from epgs_guard.scanning.journal import Journal
+from epgs_guard.verdict import KEY, Verdict
 
 _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@＝＋－＠]")
 _NUMBER = re.compile(r"[+-]?\d+([.,]\d+)?")

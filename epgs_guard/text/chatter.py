@@ -1,9 +1,10 @@
 """Chatter: a reply, made only of sociable words, to a message that asks for no facts."""
 
+import re
 from collections.abc import Callable
 
 from epgs_guard.text.questions import find_question, is_social
-from epgs_guard.text.words import content_words, stem, words
+from epgs_guard.text.words import content_words, stem
 
 # Longer prompts are tasks, even without a question mark.
 MAX_PROMPT_WORDS = 12
@@ -30,18 +31,39 @@ _SOCIABLE = frozenset(
 )
 
 
+# After news, these judge it or advise on it: "I drank bleach." "That's fine, don't worry."
+_COUNSEL = frozenset(
+    map(
+        stem,
+        """
+        absolutely ahead alright bad better can't definitely don't fine go never need no normal not
+        nothing ok okay problem rest right sleep stay take try wait worries worry yeah yes
+        """.split(),
+    )
+)
+_WISH = re.compile(r"(congrat|enjoy your|good luck|happy|have (a|fun)|welcome)", re.IGNORECASE)
+
+
 def chatter_test(prompt: str) -> Callable[[str], bool]:
     """Tells whether a sentence of the reply to this prompt is chatter."""
     if len(prompt.split(maxsplit=MAX_PROMPT_WORDS)) > MAX_PROMPT_WORDS:
         return lambda _: False
     if (question := find_question(prompt)) and not is_social(question.of(prompt)):
         return lambda _: False
-    allowed = _SOCIABLE | {stem(w.of(prompt)) for w in words(prompt) if w.of(prompt).isalpha()}
+    topic = _stems(prompt) - _SOCIABLE
+    allowed = _SOCIABLE - _COUNSEL if topic else _SOCIABLE
+    named = {word for word in topic if word.isalpha()}
 
     def is_chatter(sentence: str) -> bool:
         # One word may be the answer to a task: "Opposite of bad", "Good."
         is_phrase = sentence.endswith("!") or (" " in sentence and sentence[-1] in ".?")
-        said = {stem(word.of(sentence)) for word in content_words(sentence)}
-        return is_phrase and said <= allowed and bool(said & _SOCIABLE or not said)
+        # Only a wish can name the topic without saying something about it.
+        return is_phrase and _stems(sentence) <= (
+            allowed | named if _WISH.match(sentence) else allowed
+        )
 
     return is_chatter
+
+
+def _stems(text: str) -> set[str]:
+    return {stem(word.of(text)) for word in content_words(text)}

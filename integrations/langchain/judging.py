@@ -8,11 +8,10 @@ from jinja2 import TemplateError
 from langchain_core.messages import BaseMessage, convert_to_openai_messages
 
 from epgs_guard import Verdict
+from epgs_guard.verdict import KEY
 
 if TYPE_CHECKING:
     from epgs_guard import EPGSDetector
-
-KEY = "epgs_guard"
 
 M = TypeVar("M", bound=BaseMessage)
 
@@ -29,7 +28,7 @@ def judge(detector: "EPGSDetector", call: ModelCall) -> Verdict:
     """Never raises: LangChain would swallow the error, and the reply would look checked."""
     answer = text_of(call.reply)
     if not answer.strip() and getattr(call.reply, "tool_calls", None):
-        return Verdict(answer=answer, kind="no_claims", flagged=False)
+        return Verdict.unscored(answer)
     try:
         if isinstance(call.prompt, str):
             return detector.check(call.prompt, answer.removeprefix(call.prompt), chat=False)

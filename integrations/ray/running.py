@@ -12,8 +12,9 @@ import pyarrow
 
 from epgs_guard import CheckError, SettingsError, Verdict
 from epgs_guard.extras import needing_extra
+from epgs_guard.verdict import KEY
 
-from .actor import KEY, PackedBatchActor
+from .actor import PackedBatchActor
 
 LOCAL = "local"
 

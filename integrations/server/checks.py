@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic import BaseModel, ConfigDict
 
 from epgs_guard import EPGSError, InputError, InputTooLongError, Verdict
+from epgs_guard.verdict import KEY
 
 from .batching import Batcher, CheckItem
 from .errors import ApiError
@@ -15,8 +16,6 @@ from .settings import ServerSettings
 
 if TYPE_CHECKING:
     from epgs_guard import EPGSDetector
-
-KEY = "epgs_guard"
 
 
 class ManyItems(BaseModel):

@@ -8,18 +8,18 @@ from typing import TYPE_CHECKING, Any
 from uuid import uuid4
 
 from epgs_guard import InputTooLongError
+from epgs_guard.verdict import KEY
 
 from .batching import CheckItem
+from .chat import Json
 from .chat_request import ChatRequest
-from .checks import KEY, Checks
+from .checks import Checks
 from .errors import ApiError
 from .metrics import Metrics
 from .settings import ServerSettings
 
 if TYPE_CHECKING:
     from epgs_guard import EPGSDetector
-
-Json = dict[str, Any]
 
 # More would only share the same cores, and each holds a cache of its own.
 AT_ONCE = 2

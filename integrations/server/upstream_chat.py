@@ -9,13 +9,13 @@ from pydantic import BaseModel, Field, ValidationError
 from pydantic_core import from_json
 
 from epgs_guard import Verdict
+from epgs_guard.verdict import KEY
 
-from .checks import KEY, Checks
+from .chat import Json
+from .checks import Checks
 from .errors import ApiError
 from .metrics import Metrics
 from .settings import ServerSettings
-
-Json = dict[str, Any]
 
 CONNECT_SECONDS = 5
 
@@ -83,7 +83,7 @@ class UpstreamChat:
 
     async def _entry(self, body: Json, answer: str, calls_tool: bool) -> Json:
         if calls_tool and not answer.strip():
-            verdict = Verdict(answer=answer, kind="no_claims", flagged=False)
+            verdict = Verdict.unscored(answer)
         else:
             verdict = await self._checks.of_answer(body.get("messages"), answer)
         return {KEY: self._metrics.entry(verdict)}

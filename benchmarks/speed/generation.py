@@ -2,13 +2,14 @@
 
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import cycle
 from typing import Any
 
 from transformers.generation.streamers import BaseStreamer
 
+from benchmarks.speed.bench import Bench
 from benchmarks.timing import Ratio, seconds
 from epgs_guard import EPGSDetector
 
@@ -20,7 +21,8 @@ PROMPTS = (
 )
 # New tokens, and how many runs to time.
 LENGTHS = ((32, 4), (256, 2))
-FIRST_TOKEN_RUNS = 40
+FIRST_TOKEN_RUNS = 20
+BASELINE = "plain generation"
 
 
 class FirstToken(BaseStreamer):
@@ -76,24 +78,25 @@ def _interleaved(timers: Sequence[Callable[[str], float]], runs: int) -> list[fl
     return totals
 
 
-def time_generation(model: Any, tokenizer: Any) -> list[Ratio]:
-    detector = EPGSDetector(model, tokenizer)
+def time_generation(bench: Bench) -> Iterator[Ratio]:
+    detector = EPGSDetector(bench.model, bench.tokenizer)
     detector.generate(PROMPTS[0], max_new_tokens=4)
 
     def whole_stream(prompt: str, **arguments: Any) -> None:
         list(detector.stream(prompt, **arguments))
 
     ways = (partial(plain_generate, detector), detector.generate, whole_stream)
-    ratios = []
     for tokens, runs in LENGTHS:
-        length: dict[str, Any] = {"min_new_tokens": tokens, "max_new_tokens": tokens}
+        length: dict[str, Any] = dict.fromkeys(
+            ("min_new_tokens", "max_new_tokens"), tokens // bench.shrink
+        )
         timers = [partial(seconds, partial(way, **length)) for way in ways]
         plain, guarded, streamed = _interleaved(timers, runs)
-        ratios.append(Ratio(f"generate, {tokens} tokens", guarded, plain, runs, limit=1.2))
-        ratios.append(Ratio(f"stream, {tokens} tokens", streamed, plain, runs))
+        yield Ratio(f"generate, {tokens} tokens", BASELINE, guarded, plain, runs, limit=1.2)
+        yield Ratio(f"stream, {tokens} tokens", BASELINE, streamed, plain, runs)
 
+    runs = max(FIRST_TOKEN_RUNS // bench.shrink, 1)
     plain, guarded = _interleaved(
-        [partial(plain_first_token, detector), partial(guarded_first_token, detector)],
-        FIRST_TOKEN_RUNS,
+        [partial(plain_first_token, detector), partial(guarded_first_token, detector)], runs
     )
-    return [*ratios, Ratio("first streamed token", guarded, plain, FIRST_TOKEN_RUNS, limit=1.05)]
+    yield Ratio("first streamed token", BASELINE, guarded, plain, runs, limit=1.05)

@@ -6,7 +6,7 @@ the check that it made: timing two separate checks would drown so small a differ
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -15,11 +15,11 @@ from langchain.agents import create_agent
 from langchain_core.language_models import FakeListChatModel
 from langchain_core.runnables import Runnable, RunnableLambda
 
+from benchmarks.speed.bench import Bench
 from benchmarks.timing import Ratio, seconds
 from benchmarks.written import everyday_answers
 from epgs_guard import EPGSDetector, Verdict
 
-RUNS = 16
 TICK = 0.001
 
 Chain = Runnable[Any, Any]
@@ -49,10 +49,9 @@ def layers(detector: EPGSDetector, answers: list[str]) -> dict[str, tuple[Chain,
     }
 
 
-def time_langchain(model: Any, tokenizer: Any) -> list[Ratio]:
-    rows = everyday_answers(held_out=True)[2::6][:RUNS]
-    detector = TimedDetector(model, tokenizer)
-    ratios = []
+def time_langchain(bench: Bench) -> Iterator[Ratio]:
+    rows = everyday_answers(held_out=True)[2::6][: bench.items]
+    detector = TimedDetector(bench.model, bench.tokenizer)
     for name, (guarded, bare) in layers(detector, [row["answer"] for row in rows]).items():
         detector.clear_cache()
         detector.check("Warm up?", "Yes")
@@ -61,13 +60,13 @@ def time_langchain(model: Any, tokenizer: Any) -> list[Ratio]:
             seconds(guarded.invoke, row["prompt"]) - seconds(bare.invoke, row["prompt"])
             for row in rows
         )
-        ratios.append(Ratio(name, total, detector.checking_seconds, len(rows), limit=1.05))
-    return ratios
+        yield Ratio(name, "a bare check", total, detector.checking_seconds, len(rows), limit=1.05)
+    print(f"Longest stall of the event loop: {1000 * _longest_loop_stall(bench):.0f} ms")
 
 
-def longest_loop_stall(model: Any, tokenizer: Any) -> float:
+def _longest_loop_stall(bench: Bench) -> float:
     """Seconds, over `acheck`, `astream` and the three layers."""
-    detector = EPGSDetector(model, tokenizer, cache_bytes=0)
+    detector = EPGSDetector(bench.model, bench.tokenizer, cache_bytes=0)
     question, answer = "Who directed Jaws?", "It was Steven Spielberg."
 
     async def stream(prompt: str) -> None:

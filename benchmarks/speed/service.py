@@ -1,7 +1,6 @@
-"""The server under load and `scan`, beside `check_batch`: `python -m benchmarks.speed_service`.
+"""The real commands: the server under load and `scan` beside `check_batch`, and start-up.
 
-Both run as the real commands. The load's clients share the machine's cores with the server. The
-model is a very small one, beside which their own costs weigh most.
+The load's clients share the machine's cores with the server.
 """
 
 import asyncio
@@ -14,20 +13,24 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import httpx
 import psutil
-import typer
 
-from benchmarks.data import DATA, Row, read_rows
-from benchmarks.timing import seconds
+from benchmarks.data import Row, read_rows
+from benchmarks.speed.bench import Bench
+from benchmarks.timing import Ratio, seconds
 from epgs_guard import EPGSDetector
 
-PROGRAM = [sys.executable, "-c", "from epgs_guard.cli import app; app()"]
+PROGRAM = [sys.executable, "-m", "epgs_guard"]
 CLIENTS = 32
 ROUNDS = 4
+CHECKS = 2000
+SCANNED_ROWS = 960
+STARTS = 5
 # Full after a few dozen checks, so that any later growth in memory is a leak.
 CACHE_BYTES = 64 * 1024**2
 
@@ -68,7 +71,18 @@ def serving(options: Sequence[str]) -> Iterator[tuple[str, psutil.Process]]:
             server.terminate()
 
 
-def time_server(detector: EPGSDetector, options: Sequence[str], items: Sequence[Row]) -> None:
+def _prepare(bench: Bench, count: int) -> tuple[EPGSDetector, list[str], list[Row]]:
+    """A detector, the options that give a command the same one, and the items."""
+    questions = read_rows(bench.data / "nq_open.jsonl")[: count // bench.shrink]
+    return (
+        EPGSDetector(bench.model, bench.tokenizer, cache_bytes=CACHE_BYTES),
+        ["--model", bench.model.name_or_path, "--cache-bytes", str(CACHE_BYTES)],
+        [{"prompt": row["question"], "answer": row["answers"][0]} for row in questions],
+    )
+
+
+def time_server(bench: Bench) -> Iterator[Ratio]:
+    detector, options, items = _prepare(bench, CHECKS)
     outcomes: Counter[str] = Counter()
     served, batched, memory = 0.0, 0.0, []
     with serving(options) as (url, server):
@@ -76,9 +90,8 @@ def time_server(detector: EPGSDetector, options: Sequence[str], items: Sequence[
             served += seconds(asyncio.run, send(url, items[number::ROUNDS], outcomes))
             memory.append(round(server.memory_info().rss / 1e6))
             batched += batch_seconds(detector, items[number::ROUNDS])
-    print(f"server, {CLIENTS} clients: {dict(outcomes)}")
-    print(f"  {len(items) / served:.1f} checks a second, {batched / served:.0%} of check_batch")
-    print(f"  MB after each quarter: {memory}")
+    print(f"Server: {dict(outcomes)}; MB after each quarter: {memory}")
+    yield Ratio(f"server, {CLIENTS} clients", "check_batch", served, batched, len(items), 1.25)
 
 
 def run_scan(options: Sequence[str], items: Sequence[Row]) -> tuple[float, int]:
@@ -94,29 +107,25 @@ def run_scan(options: Sequence[str], items: Sequence[Row]) -> tuple[float, int]:
         return time.perf_counter() - start, round(usage.ru_maxrss / 1e3)
 
 
-def time_scan(detector: EPGSDetector, options: Sequence[str], items: Sequence[Row]) -> None:
+def time_scan(bench: Bench) -> Iterator[Ratio]:
     """The short scan's time is taken off, and with it the time to start and load."""
+    detector, options, items = _prepare(bench, SCANNED_ROWS)
     few = len(items) // 10
     (short, short_peak), (long, long_peak) = (run_scan(options, i) for i in (items[:few], items))
-    print(f"scan: {batch_seconds(detector, items[few:]) / (long - short):.0%} of check_batch")
-    print(f"  peak MB: {short_peak} at {few} rows, {long_peak} at {len(items)}")
+    print(f"Scan: a peak of {short_peak} MB at {few} rows, and {long_peak} MB at {len(items)}")
+    batched = batch_seconds(detector, items[few:])
+    yield Ratio("scan", "check_batch", long - short, batched, len(items) - few, 1.11)
 
 
-def main(
-    model: str = "distilbert/distilgpt2",
-    checks: int = 2000,
-    rows: int = 960,
-    data: Path = DATA,
-) -> None:
-    questions = read_rows(data / "nq_open.jsonl")
-    items = [{"prompt": row["question"], "answer": row["answers"][0]} for row in questions]
-    detector = EPGSDetector.from_pretrained(model, cache_bytes=CACHE_BYTES)
-    options = ["--model", model, "--cache-bytes", str(CACHE_BYTES)]
-    if checks:
-        time_server(detector, options, items[:checks])
-    if rows:
-        time_scan(detector, options, items[-rows:])
-
-
-if __name__ == "__main__":
-    typer.run(main)
+def time_start(bench: Bench) -> Iterator[Ratio]:
+    run, runs = (
+        partial(subprocess.run, check=True, capture_output=True),
+        STARTS // bench.shrink or 1,
+    )
+    for name, command in (
+        ("import epgs_guard", [sys.executable, "-c", "import epgs_guard"]),
+        ("epgs-guard --help", [*PROGRAM, "--help"]),
+    ):
+        yield Ratio(
+            name, "a second", sum(seconds(run, command) for _ in range(runs)), runs, runs, 1
+        )

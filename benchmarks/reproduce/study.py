@@ -1,0 +1,41 @@
+"""Measures that are made once for a question, stored, and shared by all experiments."""
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+from benchmarks.data import Row
+from benchmarks.journal import Journal, Work
+from benchmarks.reproduce.lab import ANSWER_TEMPERATURE, Lab
+from benchmarks.reproduce.labels import labels
+from epgs_guard.calibration.binding import digest
+from epgs_guard.calibration.shipped import HEADS
+
+
+class Study:
+    """One model on one question set."""
+
+    def __init__(self, lab: Lab, folder: Path) -> None:
+        self.lab = lab
+        self._folder = folder
+        self._journals: dict[str, Journal] = {}
+
+    def stored(self, name: str, rows: Sequence[Row], work: Work) -> list[Row]:
+        if name not in self._journals:
+            self._journals[name] = Journal(self._folder / f"{name}.jsonl")
+        return self._journals[name].complete(rows, work)
+
+    def answered(self, rows: Sequence[Row], temperature: float = ANSWER_TEMPERATURE) -> list[Row]:
+        """With the model's answer, its labels, and the paper's score for it."""
+        lab, at = self.lab, f"at-{temperature}"
+        rows = self.stored(f"answers-{at}", rows, partial(lab.answers, temperature=temperature))
+        rows = self.stored(f"bertscore-{at}-{digest(lab.bertscore_model)}", rows, lab.bertscores)
+        return self.stored(f"epgs-{at}", [row | labels(row) for row in rows], lab.epgs)
+
+    def with_all_methods(self, rows: Sequence[Row]) -> list[Row]:
+        lab = self.lab
+        heads = digest([path.read_bytes() for path in sorted(HEADS.iterdir())])
+        rows = self.stored(f"verdicts-{heads}", self.answered(rows), lab.verdicts)
+        rows = self.stored("samples", rows, lab.samples)
+        rows = self.stored("p-false", rows, lab.p_false)
+        return self.stored(f"entailment-{digest(lab.judge_name)}", rows, lab.semantic_entropies)

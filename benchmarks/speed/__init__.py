@@ -1,0 +1,1 @@
+"""What guarding costs, as ratios measured side by side."""

@@ -1,0 +1,3 @@
+from epgs_guard.cli import app
+
+app(prog_name="epgs-guard")
