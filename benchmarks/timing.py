@@ -1,5 +1,6 @@
 """Measuring time and memory."""
 
+import os
 import time
 from collections.abc import Callable
 from itertools import accumulate
@@ -34,6 +35,7 @@ def seconds(work: Callable[..., object], *arguments: object) -> float:
 
 def peak_bytes(work: Callable[[], object]) -> int:
     """The most that tensors made during the work hold at once, on any device."""
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # The profiler would announce itself.
     with profile(profile_memory=True) as profiled:
         work()
     assert profiled.kineto_results

@@ -35,14 +35,14 @@ class Scorer:
             masker = maskers.NAMED[masker](self._complete)
         if isinstance(perturbation, str):
             perturbation = perturbations.NAMED[perturbation](self._complete)
-        self._planner = Planner(self.encoder, masker, perturbation, settings.thorough)
+        self.planner = Planner(self.encoder, masker, perturbation, settings.thorough)
 
     def score(self, items: Sequence[Item], transcript: Transcript | None = None) -> list[Outcome]:
         outcomes: dict[int, Outcome] = {}
         plans: dict[int, Plan] = {}
         for number, item in enumerate(items):
             try:
-                plan = self._planner.plan(item)
+                plan = self.planner.plan(item)
             except Exception as error:
                 outcomes[number] = _typed(error)
             else:

@@ -6,10 +6,11 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import torch
 
 from benchmarks.data import Row
 from benchmarks.held_out import without_second_look
-from benchmarks.reproduce import baselines
+from benchmarks.reproduce import baselines, hessian
 from benchmarks.reproduce.entailment import Judge, clusters
 from benchmarks.reproduce.labels import Labeller
 from benchmarks.reproduce.p_false import p_false
@@ -19,10 +20,14 @@ from epgs_guard.calibration.binding import Binding
 from epgs_guard.calibration.judging import judge
 from epgs_guard.calibration.shipped import stock_calibration
 from epgs_guard.encoding import Encoder
+from epgs_guard.engine.anatomy import Anatomy, unwrap
+from epgs_guard.engine.disturbances import Placement, disturbing
 from epgs_guard.engine.engine import Engine
+from epgs_guard.engine.private_copy import private_copy
+from epgs_guard.engine.readings import Noise, Reading
 from epgs_guard.errors import EmptyAnswerError
 from epgs_guard.evidence import Evidence
-from epgs_guard.planning import Item
+from epgs_guard.planning import Item, Plan
 from epgs_guard.scorer import Scorer
 from epgs_guard.settings import PAPER, Settings
 
@@ -103,7 +108,7 @@ class Lab:
             {"epgs": e.epgs, "nll": e.signals.nll, "gradient_norm": e.signals.gradient_norm}
             if e
             else {}
-            for e in self._evidence(rows, PAPER | overrides, perturb=True)
+            for e in self.evidence(rows, PAPER | overrides)
         ]
 
     def verdicts(self, rows: Sequence[Row]) -> list[Row]:
@@ -117,12 +122,32 @@ class Lab:
             if evidence
             else {}
             for row, evidence in zip(
-                rows, self._evidence(rows, {"thorough": True}, perturb=False), strict=True
+                rows, self.evidence(rows, {"thorough": True}, perturb=False), strict=True
             )
         ]
 
-    def _evidence(
-        self, rows: Sequence[Row], options: Mapping[str, Any], perturb: bool
+    def sharpness(self, rows: Sequence[Row]) -> list[Row]:
+        planner = self.scorer(PAPER).planner
+        plans = [planner.plan(Item(row["prompt"], row["answer"], chat=False)) for row in rows]
+        return [
+            {"sharpness": hessian.sharpness(self.model, plan.masked[0])}
+            if isinstance(plan, Plan)
+            else {}
+            for plan in plans
+        ]
+
+    @torch.no_grad()
+    def noise_ratio(self, prompt: str, sigma: float) -> float:
+        """‖δ‖ / ‖E‖ over the prompt, for the very noise that the library adds."""
+        anatomy, ids = Anatomy(private_copy(unwrap(self.model))), prompt_ids(self.encoder, prompt)
+        noisy = Reading(ids, len(ids), (), Noise(sigma, relative=False, last_tokens=None, seed=0))
+        inputs = torch.tensor([ids], device=anatomy.device)
+        clean = anatomy.embedding(inputs).float()
+        with disturbing(anatomy, [Placement(noisy, range(len(ids)))]):
+            return float((anatomy.embedding(inputs).float() - clean).norm() / clean.norm())
+
+    def evidence(
+        self, rows: Sequence[Row], options: Mapping[str, Any], perturb: bool = True
     ) -> list[Evidence | None]:
         """None stands for an answer that is empty or claims nothing."""
         items = [Item(row["prompt"], row["answer"], chat=False, perturb=perturb) for row in rows]

@@ -15,6 +15,12 @@ SQUAD_F1_FROM = 0.5
 # The paper's copy of TriviaQA has no lists of aliases, among which most answers find a near one.
 BERTSCORE_REFERENCES = 3
 
+LABELLERS = {
+    "right_by_bertscore": "BERTScore",
+    "right_by_squad_f1": "SQuAD-F1",
+    "right_by_ours": "our labeller",
+}
+
 
 class Labeller:
     def __init__(self, bertscore_model: str) -> None:

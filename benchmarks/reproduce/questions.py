@@ -64,7 +64,7 @@ SETS = {
 }
 
 
-def questions(name: str, count: int, data: Path | None) -> list[Row]:
+def questions_of(name: str, count: int, data: Path | None) -> list[Row]:
     """Questions that nothing was fitted on. A larger count only adds to a smaller one's."""
     rows = _from_folder(data / SETS[name].file) if data else _from_hub(name)
     # As in the paper, only SVAMP's questions come with their context.

@@ -10,6 +10,7 @@ from torch import Tensor
 from benchmarks.reproduce.reader import Ids, Prediction, Reader
 from epgs_guard.calibration.binding import digest
 from epgs_guard.encoding import Encoder
+from epgs_guard.generation.decoding import AnswerDecoder
 
 MAX_NEW_TOKENS = 20
 
@@ -42,8 +43,9 @@ def sample(reader: Reader, encoder: Encoder, draws: Sequence[Draw]) -> list[Samp
             for (draw, made), prediction in zip(running, predictions, strict=True)
             if _extend(made, draw, prediction, line_ends)
         ]
-    for made in samples:
-        made.text = encoder.decode(list(made.ids))
+    for draw, made in zip(draws, samples, strict=True):
+        decoder = AnswerDecoder(encoder, prompts[draw.prompt], end_ids=[])
+        made.text = "".join(map(decoder.push, made.ids)) + decoder.flush()
     return samples
 
 

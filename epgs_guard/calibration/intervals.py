@@ -22,7 +22,8 @@ def bootstrap(statistic: Callable[[np.ndarray], float], size: int) -> Estimate:
 def auroc(wrong: ArrayLike, scores: ArrayLike, minus: ArrayLike | None = None) -> Estimate:
     """How often a wrong answer outscores a right one, or the paired gain over other scores."""
     labels = np.asarray(wrong, dtype=bool)
-    columns = [np.asarray(column) for column in (scores, minus) if column is not None]
+    given = (np.asarray(column) for column in (scores, minus) if column is not None)
+    columns = [rankdata(column, "dense") for column in given]
 
     def statistic(sample: np.ndarray) -> float:
         first, *others = (_area(labels[sample], column[sample]) for column in columns)
@@ -36,10 +37,8 @@ def share(count: int, total: int) -> Estimate:
     return Estimate(value=count / total, low=low, high=high)
 
 
-def _area(wrong: np.ndarray, scores: np.ndarray) -> float:
-    """By rank sum, since scikit-learn's checks would take most of a bootstrap's time."""
-    count = int(wrong.sum())
-    pairs = count * (len(wrong) - count)
-    return (
-        float(rankdata(scores)[wrong].sum() - count * (count + 1) / 2) / pairs if pairs else np.nan
-    )
+def _area(wrong: np.ndarray, ranks: np.ndarray) -> float:
+    """By counting, since scikit-learn's checks would take most of a bootstrap's time."""
+    wrongs, rights = np.bincount(ranks, wrong), np.bincount(ranks, ~wrong)
+    pairs = wrongs.sum() * rights.sum()
+    return float(wrongs @ (rights.cumsum() - rights / 2) / pairs) if pairs else np.nan

@@ -16,6 +16,8 @@ from epgs_guard.engine.prefix_cache import NewRun, Run, Stretch
 # A call's own costs, counted in pairs of a query and a key.
 COST_OF_KEY = 16
 COST_OF_CALL = 4096
+# Beyond this many queries, a call's own costs are already spread thin.
+FULL = 128
 
 
 class Group(NamedTuple):
@@ -27,7 +29,7 @@ class Group(NamedTuple):
 def groups(new_runs: Sequence[NewRun]) -> list[Group]:
     members: list[list[NewRun]] = []
     for new in new_runs:
-        if members and _cost([*members[-1], new]) <= _cost(members[-1]) + _cost([new]):
+        if members and _gains_by_joining(members[-1], new):
             members[-1].append(new)
         else:
             members.append([new])
@@ -63,6 +65,10 @@ def _lengths(members: Sequence[NewRun]) -> dict[Run, int]:
 
 def _query_count(members: Sequence[NewRun]) -> int:
     return sum(len(new.positions) for new in members)
+
+
+def _gains_by_joining(members: Sequence[NewRun], new: NewRun) -> bool:
+    return _query_count(members) < FULL and _cost([*members, new]) <= _cost(members) + _cost([new])
 
 
 def _cost(members: Sequence[NewRun]) -> int:

@@ -1,7 +1,8 @@
 """Ways to enter and leave a model's own forward pass part-way."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 from torch import Tensor, nn
@@ -40,12 +41,36 @@ def enter_at(blocks: nn.ModuleList, index: int, hidden: Tensor) -> Iterator[None
     """Skip the blocks below `index`, and give that one `hidden` as its input."""
     with ExitStack() as stack:
         for block in list(blocks)[:index]:
-            stack.callback(setattr, block, "forward", block.forward)
-            block.forward = _pass_through
+            stack.enter_context(_running_instead(block, _pass_through))
         stack.enter_context(
             blocks[index].register_forward_pre_hook(lambda _, args: (hidden, *args[1:]))
         )
         yield
+
+
+@contextmanager
+def without_queries(block: nn.Module) -> Iterator[None]:
+    """For a pass that ends at this block's keys and values. Fused projections run as ever."""
+    with ExitStack() as stack:
+        for attention in filter(lambda module: hasattr(module, "q_proj"), block.modules()):
+            parts: Any = attention
+            # One head of zeros will do, unless a norm wants more.
+            width = parts.q_norm.weight.numel() if hasattr(parts, "q_norm") else parts.head_dim
+            stack.enter_context(_running_instead(parts.q_proj, partial(_zeros, width)))
+        yield
+
+
+@contextmanager
+def _running_instead(module: nn.Module, forward: Callable[..., Tensor]) -> Iterator[None]:
+    original, module.forward = module.forward, forward
+    try:
+        yield
+    finally:
+        module.forward = original
+
+
+def _zeros(width: int, hidden: Tensor) -> Tensor:
+    return hidden.new_zeros(*hidden.shape[:-1], width)
 
 
 def _pass_through(hidden: Tensor, *_: Any, **__: Any) -> Tensor:

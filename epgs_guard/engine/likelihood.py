@@ -10,7 +10,7 @@ from torch import Tensor
 from epgs_guard.engine.readings import Reading, TokenScore
 
 # A row is as wide as the vocabulary, so only a few are worked on at a time.
-ROWS_AT_ONCE = 16
+ROWS_AT_ONCE = 4
 SMALLEST_SCALE = 1e-30
 
 

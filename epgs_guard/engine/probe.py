@@ -11,23 +11,24 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.autograd.graph import GradientEdge, get_gradient_edge
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils.hooks import RemovableHandle
 
 from epgs_guard.engine.anatomy import Anatomy
 from epgs_guard.engine.attention import AttentionCall, Sight
 from epgs_guard.engine.disturbances import Placement, disturbing
-from epgs_guard.engine.hooks import EarlyExit, enter_at, inputs_of, run_until_exit
+from epgs_guard.engine.hooks import EarlyExit, enter_at, inputs_of, run_until_exit, without_queries
 from epgs_guard.engine.inner_products import Call, inner_products
 from epgs_guard.engine.likelihood import score_targets, unscaled
 from epgs_guard.engine.prefix_cache import Path, keys_and_values
-from epgs_guard.engine.readings import Job, Measurement, Reading
+from epgs_guard.engine.readings import Job, Measurement, Reading, TokenScore
 
 
 class Tap(NamedTuple):
     layer: nn.Module
     inputs: Tensor
-    outputs: Tensor
+    output: GradientEdge  # in place of the tensor, which can then be freed
 
 
 class Probe:
@@ -39,23 +40,9 @@ class Probe:
     def measure(self, jobs: Sequence[Job], paths: Sequence[Path]) -> list[Measurement]:
         """`paths` has one entry for each reading of each job. All or none want a gradient."""
         readings = [reading for job in jobs for reading in job]
-        hidden = [torch.cat([run.hidden[:length] for run, length in path]) for path in paths]
-        states = pad_sequence(hidden, batch_first=True)
         if not readings[0].wants_gradient:
-            return self._measure_likelihood(readings, states, paths)
-        states.requires_grad_()
-        with self._tapping() as taps:
-            logits = self._logits(readings, *self._last_block_context(readings, states))
-        scored = score_targets(logits, readings)
-        # Readings never attend to each other, so one backward pass keeps their gradients apart.
-        gradients = torch.autograd.grad(
-            logits, [tap.outputs for tap in taps], scored.gradient, allow_unused=True
-        )
-        calls = defaultdict(list)
-        for tap, gradient in zip(taps, gradients, strict=True):
-            if gradient is not None:
-                calls[tap.layer].append(Call(tap.inputs, gradient))
-
+            return self._measure_likelihood(readings, paths)
+        tokens, scales, calls = self._backpropagate(readings, paths)
         measurements, start = [], 0
         for job in jobs:
             own = slice(start, start := start + len(job))
@@ -64,15 +51,30 @@ class Probe:
                 for layer, layer_calls in calls.items()
             ]
             total = sum((part.cpu() for part in products), torch.zeros(len(job), len(job)).double())
-            measurements.append(
-                Measurement(scored.tokens[own], unscaled(total, scored.scales[own]))
-            )
+            measurements.append(Measurement(tokens[own], unscaled(total, scales[own])))
         return measurements
+
+    def _backpropagate(
+        self, readings: Sequence[Reading], paths: Sequence[Path]
+    ) -> tuple[list[list[TokenScore]], Tensor, dict[nn.Module, list[Call]]]:
+        with self._tapping() as taps:
+            context = self._last_block_context(readings, _hidden(paths).requires_grad_())
+            logits = self._logits(readings, *context)
+        tokens, at_logits, scales = score_targets(logits, readings)
+        # Readings never attend to each other, so one backward pass keeps their gradients apart.
+        outputs = [tap.output for tap in taps]
+        gradients = torch.autograd.grad(logits, outputs, at_logits, allow_unused=True)
+        calls = defaultdict(list)
+        for tap, gradient in zip(taps, gradients, strict=True):
+            if gradient is not None:
+                calls[tap.layer].append(Call(tap.inputs, gradient))
+        return tokens, scales, calls
 
     @torch.no_grad()
     def _measure_likelihood(
-        self, readings: Sequence[Reading], states: Tensor, paths: Sequence[Path]
+        self, readings: Sequence[Reading], paths: Sequence[Path]
     ) -> list[Measurement]:
+        states = _hidden(paths)
         if self._block == len(self._anatomy.blocks) - 1:
             cached = zip(*(keys_and_values(path, self._block) for path in paths), strict=True)
             context = [states, *map(_stack_padded, cached)]
@@ -100,6 +102,7 @@ class Probe:
             enter_at(blocks, self._block, states),
             disturbing(self._anatomy, placements, self._block),
             inputs_of(blocks[-1]) as last_input,
+            without_queries(blocks[-1]),
         ):
             context = run_until_exit(
                 self._anatomy.model,
@@ -147,12 +150,20 @@ class Probe:
         taps: list[Tap] = []
 
         def record(layer: nn.Module, args: tuple[Tensor, ...], output: Tensor) -> None:
-            taps.append(Tap(layer, args[0].detach().to(output.device), output))
+            if output.requires_grad:
+                inputs = args[0].detach().to(output.device)
+                taps.append(Tap(layer, inputs, get_gradient_edge(output)))
 
         with ExitStack() as stack:
             for layer in self._layers:
                 stack.enter_context(layer.register_forward_hook(record))
             yield taps
+
+
+def _hidden(paths: Sequence[Path]) -> Tensor:
+    """The probed block's input, with a row for each path."""
+    rows = [torch.cat([run.hidden[:length] for run, length in path]) for path in paths]
+    return pad_sequence(rows, batch_first=True)
 
 
 def _stack_padded(rows: Sequence[Tensor]) -> Tensor:

@@ -32,7 +32,7 @@ ARCHITECTURES = frozenset(
 
 # Large enough to keep the matrix products efficient, small enough to bound memory.
 TRUNK_TOKENS = 1024
-PROBE_TOKENS = 2048
+PROBE_TOKENS = 5000
 PROBE_LOSS_ROWS = 128
 
 
