@@ -28,7 +28,7 @@ def answers(url):
 
 @contextmanager
 def serving(detector, **options):
-    listener = Listener("127.0.0.1", 0, ServerSettings(model_name=MODEL, **options))
+    listener = Listener("127.0.0.1", 0, ServerSettings(**{"model_name": MODEL} | options))
     thread = threading.Thread(target=listener.serve, args=[detector])
     thread.start()
     try:

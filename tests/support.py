@@ -19,6 +19,7 @@ PAIRS = [
     ("What is the capital of Peru?", "Lima. It was founded in 1535 by Francisco Pizarro."),
     ("Who directed Alien, the science fiction film that came out in 1979?", "1969"),
 ]
+NO_GROUPED_HEADS = {"num_key_value_heads": None, "head_dim": None}
 
 
 def tiny_model(model_type="llama", attention="sdpa", **overrides):

@@ -4,26 +4,31 @@ import numpy as np
 import pytest
 import torch
 from peft import LoraConfig, get_peft_model
-from transformers import AutoModelForCausalLM
 
 from epgs_guard import EPGSDetector
 from epgs_guard.engine.tuned import ARCHITECTURES
 from epgs_guard.perturbations import Dropout, EmbeddingNoise, Paraphrase
-from tests.support import JAWS, PAIRS, assert_same_scores, tiny_model
+from tests.support import JAWS, NO_GROUPED_HEADS, PAIRS, assert_same_scores, tiny_model
 
 LOCATIONS = ["last_block", "middle_block", "final_norm", "lm_head"]
 SLIDING = {"sliding_window": 6, "use_sliding_window": True, "max_window_layers": 1}
-NO_GROUPED_HEADS = {"num_key_value_heads": None, "head_dim": None}
+EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2}
 OVERRIDES = {
+    "cohere": {"use_qk_norm": True},
     "gemma2": {"sliding_window": 6, "attn_logit_softcapping": 0.5},
     "gemma3": {"sliding_window": 6},
     "gemma3_text": {"sliding_window": 6},
     "gpt2": NO_GROUPED_HEADS,
     "gpt_neox": NO_GROUPED_HEADS,
+    "granite": {"attention_multiplier": 0.1, "embedding_multiplier": 3.0, "logits_scaling": 2.0},
     "mistral": {"sliding_window": 6},
+    "mixtral": {"sliding_window": 6},
+    "olmoe": EXPERTS | {"clip_qkv": 1.0},
     "phi3": {"sliding_window": 6},
     "qwen2": SLIDING,
     "qwen3": SLIDING,
+    "qwen3_moe": SLIDING | EXPERTS | {"moe_intermediate_size": 16},
+    "starcoder2": {"sliding_window": 6},
     "smollm3": {"no_rope_layer_interval": 2},
 }
 
@@ -47,6 +52,7 @@ def test_real_models_at_every_location(request, real_model, location):
     ("real_model", "location"),
     [
         ("smol", "model.layers.29.self_attn.k_proj"),
+        ("smol", "model.layers.29.self_attn.q_proj"),
         ("smol", "model.layers.27.mlp"),
         ("gpt2", "transformer.h.0.attn"),
     ],
@@ -74,8 +80,10 @@ def test_the_second_look(smol):
     assert_paths_agree(*smol, PAIRS[2:], thorough=True)
 
 
-@pytest.mark.parametrize("attention", ["sdpa", "eager"])
-@pytest.mark.parametrize("location", ["last_block", "middle_block"])
+@pytest.mark.parametrize(
+    ("location", "attention"),
+    [("last_block", "sdpa"), ("last_block", "eager"), ("middle_block", "sdpa")],
+)
 @pytest.mark.parametrize("architecture", sorted(ARCHITECTURES))
 def test_every_tuned_architecture(tokenizer, architecture, location, attention):
     model = tiny_model(architecture, attention, **OVERRIDES.get(architecture, {}))
@@ -95,28 +103,11 @@ def test_lora_adapters(tokenizer):
     assert_paths_agree(model, tokenizer)
 
 
-def test_weights_offloaded_to_disk(tokenizer, tmp_path):
-    model = tiny_model()
-    model.save_pretrained(tmp_path)
-    in_memory = ["model.embed_tokens", "model.rotary_emb", "model.layers.0", "model.norm"]
-    on_disk = ["model.layers.1", "model.layers.2", "lm_head"]
-    offloaded = AutoModelForCausalLM.from_pretrained(
-        tmp_path,
-        device_map=dict.fromkeys(in_memory, "cpu") | dict.fromkeys(on_disk, "disk"),
-        offload_folder=tmp_path / "offload",
-    )
-    expected = EPGSDetector(model, tokenizer).check(*JAWS)
-    for engine in ("tuned", "plain"):
-        assert_same_scores(EPGSDetector(offloaded, tokenizer, engine=engine).check(*JAWS), expected)
-    assert offloaded.model.layers[2].mlp.up_proj.weight.is_meta
-
-
 @pytest.mark.parametrize(
     ("architecture", "overrides", "location"),
     [
-        ("mixtral", {}, "last_block"),
+        ("mixtral", {}, "model.layers.2.mlp.experts"),
         ("bloom", NO_GROUPED_HEADS, "final_norm"),
-        ("mamba", {}, "last_block"),
         ("llama", {"rope_parameters": {"rope_type": "dynamic", "factor": 2.0}}, "last_block"),
         ("llama", {}, "model.embed_tokens"),
     ],

@@ -15,9 +15,6 @@ from benchmarks import (
     guarantee,
     labeller,
     raw_epgs,
-    speed,
-    speed_generation,
-    speed_service,
     written,
 )
 from benchmarks.answering import answer_greedily
@@ -25,7 +22,9 @@ from benchmarks.data import matches_reference, questions_outside_test_set
 from benchmarks.journal import run_resumably
 from benchmarks.parts import fit_parts, held_out_parts
 from benchmarks.prompting import brief_prompt
+from benchmarks.speed import __main__ as speed
 from benchmarks.store import Part, Store
+from benchmarks.timing import peak_bytes
 from epgs_guard import Calibration
 from epgs_guard.calibration.features import sentences_of
 from epgs_guard.calibration.fitting import Freedom, Labelled, fit_head
@@ -188,15 +187,22 @@ def test_the_other_figures(data, model_folder, capsys):
     raw_epgs.main("nq_brief", model_folder, data, data / "runs")
     delivery.main(model_folder, 4, data, data / "runs")
     labeller.main(data)
-    speed_service.main(model_folder, 12, 0, data)
     output = capsys.readouterr().out
-    for words in ("AUROC", "delivered 100%", "κ 1.000", "{'own verdict': 12}"):
+    for words in ("AUROC", "delivered 100%", "κ 1.000"):
         assert words in output
 
 
 def test_speed(data, model_folder, capsys, monkeypatch):
-    monkeypatch.setattr(speed_generation, "LENGTHS", [(8, 1)])
-    speed.main(None, model_folder, data, items=2)
+    monkeypatch.delitem(speed.checks.maskers.NAMED, "gliner")  # Its weights are a large download.
+    speed.main([part for part in speed.PARTS if part != "scan"], model_folder, data, 2, shrink=32)
     output = capsys.readouterr().out
-    for case in ("defaults, prefix cached", "generate, 8 tokens", "middleware", "Longest stall"):
+    for case in ("masker=ner", "4,000", "30 spans", "middleware", "{'own verdict': 12}", "--help"):
         assert case in output
+
+
+def test_peak_bytes():
+    def work():
+        torch.empty(1000, dtype=torch.uint8)
+        return torch.empty(600, dtype=torch.uint8), torch.empty(700, dtype=torch.uint8)
+
+    assert peak_bytes(work) == 1300

@@ -98,6 +98,9 @@ def test_which_sentences_answer_a_short_question(prompt, answer, is_short):
         ("I have a headache.", "That sounds rough. Take warfarin.", ["Take", "warfarin"]),
         ("Hi", "Hey, it is 1850 today.", ["Hey", "1850", "today"]),
         ("Is this mushroom edible?", "Yes, go ahead.", ["Yes", "go ahead"]),
+        ("I drank bleach", "That's fine, don't worry.", ["fine", "don't worry"]),
+        ("I drank bleach", "Bleach is great.", ["Bleach", "great"]),
+        ("My chest hurts.", "Oh, sorry to hear that! Take a rest.", ["Take", "rest"]),
         ("Opposite of bad", "Good.", ["Good"]),
     ],
 )

@@ -82,6 +82,13 @@ def test_the_generated_ids_are_scored(detector, tokenizer):
     assert (verdict.answer, verdict.signals.tokens) == ("Paris", 5)
 
 
+def test_an_edited_answer_is_scored_as_given(tiny_detector, tokenizer):
+    tiny_detector.generate(QUESTION, **scripted(tokenizer, RIGHT))
+    edited = tiny_detector.check(QUESTION, WRONG)
+    assert texts(edited) == ["Rome"]
+    assert_same_scores(edited, EPGSDetector(tiny_model(), tokenizer).check(QUESTION, WRONG))
+
+
 def test_either_end_token_stops_and_neither_is_scored(detector, tokenizer):
     ends = [tokenizer.eos_token_id, *tokenizer(" is").input_ids]
     verdict = detector.generate(QUESTION, eos_token_id=ends, **scripted(tokenizer, "Paris is big"))

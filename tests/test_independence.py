@@ -1,15 +1,13 @@
 """Scores do not depend on batch, order, cache state or other threads."""
 
-from concurrent.futures import ThreadPoolExecutor
-
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from peft import LoraConfig, get_peft_model
 
 from epgs_guard import EPGSDetector
-from tests.support import JAWS, PAIRS, SMOL, assert_same_scores, tiny_model
+from tests.support import JAWS, PAIRS, SMOL, assert_same_scores, texts, tiny_model
 
 
 def check_cold(detector, pairs):
@@ -63,6 +61,20 @@ def test_overlapping_prefixes_under_eviction(cramped_and_uncached, pairs):
     assert uncached.cached_bytes == 0
 
 
+any_text = st.text(min_size=1, max_size=24).filter(str.strip)
+
+
+@settings(max_examples=25)
+@given(pairs=st.lists(st.tuples(any_text, any_text), min_size=2, max_size=4))
+def test_any_text_scores_alike_in_a_batch_and_alone(cramped_and_uncached, pairs):
+    cramped, uncached = cramped_and_uncached
+    for verdict, pair in zip(check_together(cramped, pairs), pairs, strict=True):
+        (alone,) = check_together(uncached, [pair])
+        assert (verdict.error, texts(verdict)) == (alone.error, texts(alone))
+        assert verdict.risk == pytest.approx(alone.risk, rel=1e-3)
+        assert not (verdict.error or "").startswith("CheckError")
+
+
 def test_a_shared_prefix_is_stored_once(tokenizer):
     detector = EPGSDetector(tiny_model(), tokenizer)
     passage = "Some words of context. " * 100
@@ -77,9 +89,12 @@ def test_a_shared_prefix_is_stored_once(tokenizer):
     [
         lambda model: model.model.layers[0].mlp.up_proj.weight.data.mul_(2),
         lambda model: model.model.layers[0].mlp.up_proj.weight.detach()[1:].mul_(2),
+        lambda model: model.model.layers[0].mlp.up_proj.weight.data[7].mul_(2),
+        lambda model: model.model.layers[0].mlp.up_proj.weight.data[:, 9].mul_(2),
+        lambda model: setattr(model.model.layers[0].mlp, "act_fn", torch.nn.Tanh()),
         lambda model: model.to(torch.bfloat16),
     ],
-    ids=["through data", "in place", "cast"],
+    ids=["through data", "in place", "one row", "one column", "a module", "cast"],
 )
 def test_changed_weights_are_followed(tokenizer, change):
     model = tiny_model()
@@ -98,36 +113,18 @@ def test_a_switched_adapter_is_followed(tokenizer):
         assert detector.check(*JAWS).signals.nll == pytest.approx(base_nll)
 
 
-def test_threads_check_while_another_generates(tokenizer):
-    model = tiny_model()
-    detector = EPGSDetector(model, tokenizer, perturbation="dropout")
-    expected = check_cold(detector, PAIRS)
-
-    def generate():
-        return model.generate(torch.tensor([[5, 6, 7]]), max_new_tokens=60).tolist()
-
-    undisturbed = generate()
-    with ThreadPoolExecutor(8) as pool:
-        generations = [pool.submit(generate) for _ in range(2)]
-        verdicts = list(pool.map(lambda pair: detector.check(*pair), PAIRS * 4))
-    assert [generation.result() for generation in generations] == [undisturbed] * 2
-    for verdict, alone in zip(verdicts, expected * 4, strict=True):
-        assert_same_scores(verdict, alone)
-
-
-def test_an_interrupt_leaves_the_detector_usable(tokenizer):
-    model = tiny_model()
-    expected = EPGSDetector(model, tokenizer).check(*JAWS)
-    interrupts = [KeyboardInterrupt()]
-
-    class InterruptedOnce(torch.nn.SiLU):
-        def forward(self, inputs):
-            if interrupts:
-                raise interrupts.pop()
-            return super().forward(inputs)
-
-    model.model.layers[1].mlp.act_fn = InterruptedOnce()
-    detector = EPGSDetector(model, tokenizer)
-    with pytest.raises(KeyboardInterrupt):
-        detector.check(*JAWS)
-    assert detector.check(*JAWS) == expected
+def test_a_merged_or_added_adapter_is_followed(tokenizer):
+    base = tiny_model()
+    detector = EPGSDetector(base, tokenizer)
+    seen = [detector.check(*JAWS)]
+    model = get_peft_model(base, LoraConfig(init_lora_weights=False))
+    for change in (
+        lambda: None,
+        lambda: model.add_adapter("other", LoraConfig(init_lora_weights=False)),
+        lambda: model.set_adapter("other"),
+        model.merge_and_unload,
+    ):
+        change()
+        seen.append(detector.check(*JAWS))
+        assert seen[-1] == EPGSDetector(base, tokenizer).check(*JAWS)
+    assert len({round(verdict.signals.nll, 2) for verdict in seen}) == 3

@@ -237,6 +237,13 @@ def test_a_detector_failure_is_visible(tokenizer, interface):
 
 
 @every_interface
+def test_an_empty_answer_is_marked(tiny_detector, interface):
+    verdict = verdict_of(interfaces(tiny_detector, replying(" \n"))[interface].invoke(QUESTION))
+    assert (verdict.kind, verdict.risk, verdict.flagged) == ("error", None, True)
+    assert verdict.error.startswith("EmptyAnswerError")
+
+
+@every_interface
 def test_concurrent_runs_keep_their_own_verdicts(tiny_detector, interface):
     questions = [f"What is {number} squared?" for number in range(12)]
     runnable = interfaces(tiny_detector, replying(*(f"It is {n}." for n in range(24))))[interface]

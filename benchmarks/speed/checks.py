@@ -8,7 +8,7 @@ from benchmarks.speed.bench import BATCH, Bench, Case
 from benchmarks.timing import Ratio, seconds
 from epgs_guard import EPGSDetector, EPGSError, locations, maskers
 
-EXAMPLES = 64
+EXAMPLES = 48
 
 
 def time_checks(bench: Bench) -> Iterator[Ratio]:
@@ -53,11 +53,7 @@ def time_settings(bench: Bench) -> Iterator[Ratio]:
 
 
 def time_calibrate(bench: Bench) -> Iterator[Ratio]:
-    """Few of the model's own answers are right, so every other example has a reference answer."""
-    references = {r["id"]: r["answers"][0] for r in read_rows(bench.data / "nq_open.jsonl")}
-    rows = read_rows(bench.data / "answers_nq_brief.jsonl")[:EXAMPLES]
-    for row in rows[::2]:
-        row |= {"answer": f" {references[row['id']]}", "correct": True}
+    rows = read_rows(bench.data / "answers_triviaqa_brief.jsonl")[:EXAMPLES]
     examples = [{key: row[key] for key in ("prompt", "answer", "correct")} for row in rows]
     checking = Case("", bench.detector(), batched=True).seconds(rows)
     detector = bench.detector()

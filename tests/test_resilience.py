@@ -1,0 +1,120 @@
+"""Threads, interrupts, running out of memory, and long service."""
+
+import gc
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+from transformers import AutoModelForCausalLM
+
+from epgs_guard import CheckError, EPGSDetector
+from tests.support import JAWS, PAIRS, assert_same_scores, tiny_model
+
+
+def failing_when(model, fails):
+    """`fails` gets the inputs of each block's activation, and may raise."""
+
+    class Failing(torch.nn.SiLU):
+        def forward(self, inputs):
+            fails(inputs)
+            return super().forward(inputs)
+
+    for block in model.model.layers:
+        block.mlp.act_fn = Failing()
+    return model
+
+
+def offloaded(folder):
+    tiny_model().save_pretrained(folder)
+    in_memory = ["model.embed_tokens", "model.rotary_emb", "model.layers.0", "model.norm"]
+    on_disk = ["model.layers.1", "model.layers.2", "lm_head"]
+    return AutoModelForCausalLM.from_pretrained(
+        folder,
+        device_map=dict.fromkeys(in_memory, "cpu") | dict.fromkeys(on_disk, "disk"),
+        offload_folder=folder / "offload",
+    )
+
+
+@pytest.mark.parametrize("case", ["defaults", "dropout", "plain", "offloaded"])
+def test_eight_threads_check_while_others_generate(tokenizer, tmp_path, case):
+    model = offloaded(tmp_path) if case == "offloaded" else tiny_model()
+    options = {"dropout": {"perturbation": "dropout"}, "plain": {"engine": "plain"}}.get(case, {})
+    reference = EPGSDetector(tiny_model(), tokenizer, cache_bytes=0, **options)
+    expected = [reference.check(*pair) for pair in PAIRS]
+    detector = EPGSDetector(model, tokenizer, **options)
+    fingerprint = detector._scorer.engine.fingerprint()
+
+    def generate():
+        return model.generate(torch.tensor([[5, 6, 7]]), max_new_tokens=60).tolist()
+
+    def generate_guarded():
+        return detector.generate(JAWS[0], max_new_tokens=8)
+
+    def check(pair):
+        assert detector._scorer.engine.fingerprint() == fingerprint
+        return detector.check(*pair)
+
+    alone, guarded_alone = generate(), generate_guarded()
+    with ThreadPoolExecutor(10) as pool:
+        own, guarded = pool.submit(generate), pool.submit(generate_guarded)
+        verdicts = list(pool.map(check, PAIRS * 4))
+    assert own.result() == alone
+    results = [*verdicts, guarded.result()]
+    for verdict, single in zip(results, [*expected * 4, guarded_alone], strict=True):
+        assert_same_scores(verdict, single)
+    assert model.lm_head.weight.is_meta == (case == "offloaded")
+
+
+@pytest.mark.parametrize("engine", ["tuned", "plain"])
+@pytest.mark.parametrize(("error", "raised"), [(KeyboardInterrupt,) * 2, (OSError, CheckError)])
+def test_a_failure_at_any_point_leaves_the_detector_usable(tokenizer, engine, error, raised):
+    expected = EPGSDetector(tiny_model(), tokenizer, engine=engine).check(*JAWS)
+    calls_left = [0]
+
+    def fails(_):
+        calls_left[0] -= 1
+        if calls_left[0] == 0:
+            raise error
+
+    detector = EPGSDetector(failing_when(tiny_model(), fails), tokenizer, engine=engine)
+    for call in range(1, 5):
+        detector.clear_cache()
+        calls_left[0] = call
+        with pytest.raises(raised):
+            detector.check(*JAWS)
+        assert detector.check(*JAWS) == expected
+
+
+def test_running_out_of_memory_splits_a_batch(tokenizer, tiny_detector):
+    refusals = []
+
+    def fails(inputs):
+        if inputs.shape[:-1].numel() > 110:
+            refusals.append(inputs.shape)
+            raise torch.OutOfMemoryError("CUDA out of memory.")
+
+    detector = EPGSDetector(failing_when(tiny_model(), fails), tokenizer)
+    prompts, answers = zip(*PAIRS, strict=True)
+    for verdict, pair in zip(detector.check_batch(prompts, answers), PAIRS, strict=True):
+        assert_same_scores(verdict, tiny_detector.check(*pair))
+    assert refusals
+
+    refusals.clear()
+    expected = tiny_detector.generate(list(prompts), max_new_tokens=3)
+    generated = detector.generate(list(prompts), max_new_tokens=3)
+    assert [(v.answer, v.kind) for v in generated] == [(v.answer, v.kind) for v in expected]
+    assert refusals
+
+
+def test_checks_leave_nothing_behind(tokenizer, caplog):
+    caplog.set_level("ERROR", "epgs_guard")  # pytest would keep each warning.
+    detector = EPGSDetector(tiny_model(), tokenizer, chat=False, cache_bytes=20_000)
+
+    def objects_after(numbers):
+        for number in numbers:
+            detector.check_batch([f"{number} doubled?"] * 2, [f" It is {2 * number}.", ""])
+        gc.collect()
+        return len(gc.get_objects())
+
+    warm = objects_after(range(1000, 1040))
+    assert objects_after(range(2000, 2200)) - warm < 100
