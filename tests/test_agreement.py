@@ -98,6 +98,17 @@ def test_prompts_longer_than_one_pass(tokenizer, perturbation, location):
     assert_paths_agree(tiny_model(), tokenizer, pairs, perturbation=perturbation, location=location)
 
 
+@pytest.mark.parametrize("architecture", ["gemma3", "gpt2", "llama", "mistral"])
+def test_completions_from_the_prefix_cache(tokenizer, architecture):
+    model = tiny_model(architecture, **OVERRIDES.get(architecture, {}))
+    tuned, plain = (
+        EPGSDetector(model, tokenizer, engine=e)._scorer.engine for e in ("tuned", "plain")
+    )
+    for ids in (range(10, 30), [*range(10, 25), 7, 8]):
+        assert tuned.continue_greedily(ids, 6, [2]) == plain.continue_greedily(ids, 6, [2])
+    assert tuned.cache.size_bytes
+
+
 def test_lora_adapters(tokenizer):
     model = get_peft_model(tiny_model(), LoraConfig(init_lora_weights=False, lora_dropout=0.5))
     assert_paths_agree(model, tokenizer)

@@ -106,15 +106,17 @@ def test_running_out_of_memory_splits_a_batch(tokenizer, tiny_detector):
     assert refusals
 
 
-def test_checks_leave_nothing_behind(tokenizer, caplog):
+def test_5000_checks_leave_nothing_behind(tokenizer, caplog):
     caplog.set_level("ERROR", "epgs_guard")  # pytest would keep each warning.
     detector = EPGSDetector(tiny_model(), tokenizer, chat=False, cache_bytes=20_000)
 
-    def objects_after(numbers):
-        for number in numbers:
-            detector.check_batch([f"{number} doubled?"] * 2, [f" It is {2 * number}.", ""])
+    def objects_after(batches):
+        for batch in batches:
+            prompts = [f"Q: {batch} times {number}?\nA:" for number in range(50)]
+            detector.check_batch([*prompts, "Who?"], [" six"] * 50 + [""])
         gc.collect()
         return len(gc.get_objects())
 
-    warm = objects_after(range(1000, 1040))
-    assert objects_after(range(2000, 2200)) - warm < 100
+    warm = objects_after(range(100, 103))
+    assert objects_after(range(200, 300)) - warm < 100
+    assert detector.cached_bytes <= 20_000

@@ -94,13 +94,17 @@ class Engine:
             idle.append(anatomy)
 
     def continue_greedily(self, ids: Sequence[int], limit: int, stop_ids: list[int]) -> list[int]:
+        """For the library's own prompts, whose examples then come from the prefix cache."""
+        with self._exclusive():
+            past = self._path.past_of(ids) if isinstance(self._path, tuned.TunedPath) else None
         with self.generator(record=False) as (model, _):
             # The model's own configuration could turn on sampling or penalties.
             model.generation_config = GenerationConfig(
                 max_new_tokens=limit, eos_token_id=stop_ids, pad_token_id=stop_ids[0]
             )
             inputs = torch.tensor([ids], device=self.device)
-            output = model.generate(inputs, attention_mask=torch.ones_like(inputs))
+            known = {} if past is None else {"past_key_values": past}
+            output = model.generate(inputs, attention_mask=torch.ones_like(inputs), **known)
         return list(output[0, len(ids) :].tolist())
 
     def clear_cache(self) -> None:

@@ -8,14 +8,15 @@ from typing import TypeVar
 import numpy as np
 import torch
 from torch import nn
+from transformers import DynamicCache
 
 from epgs_guard.engine.anatomy import Anatomy
 from epgs_guard.engine.attention import route_attention
 from epgs_guard.engine.cpu_linear import speed_up_linears
 from epgs_guard.engine.inner_products import has_rule, is_mixture, layers_of
-from epgs_guard.engine.prefix_cache import NewRun, Path, PrefixCache
+from epgs_guard.engine.prefix_cache import NewRun, Path, PrefixCache, keys_and_values
 from epgs_guard.engine.probe import Probe
-from epgs_guard.engine.readings import Bundle, Job, Measurement
+from epgs_guard.engine.readings import Bundle, Job, Measurement, Reading
 from epgs_guard.engine.transcript import Transcript
 from epgs_guard.engine.trunk import compute_runs
 
@@ -73,6 +74,17 @@ class TunedPath:
         while waiting:
             measurements += self._run_probe(*self._run_trunk(waiting, transcript))
         return measurements
+
+    def past_of(self, ids: Sequence[int]) -> DynamicCache | None:
+        """Keys and values of all but the last token, if the trunk reaches every block."""
+        if self.block < len(self._anatomy.blocks) - 1:
+            return None
+        reading = Reading(tuple(ids), len(ids) - 1, targets=(len(ids) - 1,))
+        _, ((path,),) = self._run_trunk(deque([[[reading]]]), None)
+        past = DynamicCache(config=self._anatomy.config)
+        for depth in range(self.block + 1):
+            past.update(*keys_and_values(path, depth), depth)
+        return past
 
     def _run_trunk(
         self, waiting: deque[Bundle], transcript: Transcript | None
