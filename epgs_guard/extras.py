@@ -13,5 +13,5 @@ def needing_extra(name: str) -> Iterator[None]:
     except ModuleNotFoundError as error:
         raise MissingExtraError(
             f"This needs {error.name}, from the {name} extra. "
-            f'In the checkout, run: pip install ".[{name}]"'
+            f'Run: pip install "epgs-guard[{name}]", or in a checkout: pip install ".[{name}]"'
         ) from error

@@ -3,30 +3,15 @@
 python examples/retrieval_chain.py [MODEL]
 """
 
-import sys
-
 from epgs_guard.integrations.langchain import guard
 from langchain_core.output_parsers import StrOutputParser
 from langchain_core.prompts import ChatPromptTemplate
 from langchain_core.runnables import RunnablePassthrough
-from langchain_huggingface import ChatHuggingFace, HuggingFacePipeline
-from transformers import pipeline
+from local_model import detector_and_llm
 
-from epgs_guard import EPGSDetector, Fallback
+from epgs_guard import Fallback
 
-model = sys.argv[1] if len(sys.argv) > 1 else "HuggingFaceTB/SmolLM2-360M-Instruct"
-detector = EPGSDetector.from_pretrained(model)
-
-# The chain and the detector share one copy of the weights.
-generator = pipeline(
-    "text-generation",
-    detector.model,
-    tokenizer=detector.tokenizer,
-    max_new_tokens=32,
-    do_sample=False,
-    return_full_text=False,
-)
-llm = ChatHuggingFace(llm=HuggingFacePipeline(pipeline=generator), tokenizer=detector.tokenizer)
+detector, llm = detector_and_llm()
 
 NOTES = ("The shop opens at 9 on weekdays.", "Parcels are sent from a warehouse in Leeds.")
 

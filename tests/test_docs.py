@@ -114,7 +114,7 @@ def test_snippets_run(page, medium, tiny_detector, model_folder, monkeypatch, tm
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
+    targets = re.findall(r'(?:\]\(|src=")(?!http)([^)#"]+)', page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 

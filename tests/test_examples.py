@@ -15,6 +15,7 @@ EXAMPLES = Path(__file__).parent.parent / "examples"
 def test_example_runs(monkeypatch, capsys, name, expected):
     monkeypatch.setattr("sys.argv", [name, SMOL])
     monkeypatch.setattr("sys.stdin", io.StringIO("What is the capital of France?\n"))
+    monkeypatch.syspath_prepend(EXAMPLES)
     runpy.run_path(str(EXAMPLES / f"{name}.py"))
     output = capsys.readouterr().out
     assert expected in output

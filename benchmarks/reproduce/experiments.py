@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from benchmarks.data import Row
 from benchmarks.reproduce import cost
 from benchmarks.reproduce.labels import LABELLERS
-from benchmarks.reproduce.questions import SETS
+from benchmarks.reproduce.questions import KNOWLEDGE_SETS, SETS
 from benchmarks.reproduce.study import Study
 from epgs_guard.calibration.binding import digest
 from epgs_guard.perturbations import EmbeddingNoise, TextPrefix
@@ -132,17 +132,16 @@ class Experiment(NamedTuple):
     choose: Callable[[Study, Sequence[Row]], Sequence[Row]] = lambda _, rows: rows
 
 
-_KNOWLEDGE = ("triviaqa", "squad", "nq")
 EXPERIMENTS = {
     "general": Experiment(_general, list(SETS)),
     "stubborn": Experiment(_general, list(SETS), _stubborn),
-    "location": Experiment(partial(_ablation, ABLATIONS["location"]), (*_KNOWLEDGE, "svamp")),
+    "location": Experiment(partial(_ablation, ABLATIONS["location"]), (*KNOWLEDGE_SETS, "svamp")),
     **{
-        name: Experiment(partial(_ablation, ABLATIONS[name]), _KNOWLEDGE)
+        name: Experiment(partial(_ablation, ABLATIONS[name]), KNOWLEDGE_SETS)
         for name in ("sigma", "perturbation", "masker")
     },
     "noise_ratio": Experiment(_noise_ratio, ["triviaqa"]),
     "cost": Experiment(_cost, ["triviaqa", "truthfulqa"], lambda _, rows: rows[: cost.QUESTIONS]),
-    "temperature": Experiment(_temperature, (*_KNOWLEDGE, "svamp")),
+    "temperature": Experiment(_temperature, (*KNOWLEDGE_SETS, "svamp")),
     "hessian": Experiment(_hessian, ["triviaqa"], _surest_half),
 }

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import psutil
 import torch
 
-from benchmarks.reproduce.questions import SETS
+from benchmarks.reproduce.questions import KNOWLEDGE_SETS, SETS
 from epgs_guard.loading import best_device, fastest_dtype
 
 FIGURES = Path(__file__).with_name("paper_figures.txt")
@@ -27,14 +27,13 @@ class Preset(NamedTuple):
     architecture: str | None = None
 
 
-_KNOWLEDGE = ("triviaqa", "squad", "nq")
 PRESETS = {
     "llama-2-7b": Preset("meta-llama/Llama-2-7b-hf", architecture="llama"),
     "llama-3-8b": Preset("meta-llama/Meta-Llama-3-8B", architecture="llama"),
     "mistral-7b": Preset("mistralai/Mistral-7B-v0.1", architecture="mistral"),
-    "qwen-2.5-1.5b": Preset("Qwen/Qwen2.5-1.5B", sets=_KNOWLEDGE, architecture="qwen2"),
-    "qwen-2.5-14b": Preset("Qwen/Qwen2.5-14B", sets=_KNOWLEDGE, architecture="qwen2"),
-    "gemma-3-4b": Preset("google/gemma-3-4b-pt", sets=_KNOWLEDGE, architecture="gemma3"),
+    "qwen-2.5-1.5b": Preset("Qwen/Qwen2.5-1.5B", sets=KNOWLEDGE_SETS, architecture="qwen2"),
+    "qwen-2.5-14b": Preset("Qwen/Qwen2.5-14B", sets=KNOWLEDGE_SETS, architecture="qwen2"),
+    "gemma-3-4b": Preset("google/gemma-3-4b-pt", sets=KNOWLEDGE_SETS, architecture="gemma3"),
 }
 QUICK = Preset("HuggingFaceTB/SmolLM2-135M-Instruct", questions=4, judge=SMALL_JUDGE)
 

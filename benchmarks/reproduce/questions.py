@@ -62,6 +62,7 @@ SETS = {
         lambda row: {"question": row["question"], "answers": [row["right_answer"]]},
     ),
 }
+KNOWLEDGE_SETS = ("triviaqa", "squad", "nq")
 
 
 def questions_of(name: str, count: int, data: Path | None) -> list[Row]:

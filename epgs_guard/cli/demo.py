@@ -8,7 +8,7 @@ SMALL_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 EXAMPLES = (
     ("Who directed Jaws?", "Jaws was directed by Ridley Scott."),
     ("Who directed Jaws?", "Steven Spielberg"),
-    ("Who wrote Moby-Dick, and when?", "Herman Melville wrote it in 1923."),
+    ("Who wrote Emma?", "Jane Austen wrote it. She was born in Brazil."),
     ("Which gas makes fizzy drinks fizz?", "The bubbles are carbon dioxide."),
     ("Who won the 1931 Tour de France?", "I don't know."),
 )

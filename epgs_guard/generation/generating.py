@@ -3,8 +3,6 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from accelerate.utils.memory import should_reduce_batch_size
-
 from epgs_guard.checking import Checker
 from epgs_guard.errors import InputError
 from epgs_guard.generation.actions import Action, Fallback, Raise, Regenerate, refuse
@@ -49,11 +47,4 @@ def generate(
 def _attempt(checker: Checker, requests: Sequence[Request], arguments: Arguments) -> list[Verdict]:
     if not requests:
         return []
-    try:
-        return checker.check_all(*write_answers(checker.scorer, requests, arguments))
-    except Exception as error:
-        if len(requests) == 1 or not should_reduce_batch_size(error):
-            raise
-    # Outside the handler, whose traceback still holds the memory that ran out.
-    halves = requests[: len(requests) // 2], requests[len(requests) // 2 :]
-    return [verdict for half in halves for verdict in _attempt(checker, half, arguments)]
+    return checker.check_all(*write_answers(checker.scorer, requests, arguments))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from accelerate.utils.memory import should_reduce_batch_size
 
 from epgs_guard.encoding import Rendered
 from epgs_guard.engine.transcript import Transcript
@@ -70,6 +71,20 @@ def generation(scorer: Scorer, arguments: Arguments) -> Iterator[Generation]:
 
 
 def write_answers(
+    scorer: Scorer, requests: Sequence[Request], arguments: Arguments
+) -> tuple[list[Item], Transcript | None]:
+    """A batch that runs out of memory is halved, and then keeps no transcript."""
+    try:
+        return _write_together(scorer, requests, arguments)
+    except Exception as error:
+        if len(requests) == 1 or not should_reduce_batch_size(error):
+            raise
+    # Outside the handler, whose traceback still holds the memory that ran out.
+    halves = requests[: len(requests) // 2], requests[len(requests) // 2 :]
+    return [item for half in halves for item in write_answers(scorer, half, arguments)[0]], None
+
+
+def _write_together(
     scorer: Scorer, requests: Sequence[Request], arguments: Arguments
 ) -> tuple[list[Item], Transcript | None]:
     with generation(scorer, arguments) as generating:
