@@ -10,7 +10,7 @@ from peft import LoraConfig, get_peft_model
 from transformers import AutoModelForCausalLM, BitsAndBytesConfig
 
 from epgs_guard import EPGSDetector, ModelError
-from tests.support import JAWS, NO_GROUPED_HEADS, PAIRS, assert_same_scores, tiny_model
+from tests.support import JAWS, NO_GROUPED_HEADS, PAIRS, assert_same_scores, scripted, tiny_model
 
 UNKNOWN = {
     "bloom": NO_GROUPED_HEADS,
@@ -116,7 +116,7 @@ def quantised(folder, kind, architecture="llama", **overrides):
     return model, dense
 
 
-@pytest.mark.parametrize(("kind", "tolerance"), [("nf4", 1e-3), ("int8", 0.1)])
+@pytest.mark.parametrize("kind", QUANTISATIONS)
 @pytest.mark.parametrize(
     ("architecture", "location", "path"),
     [
@@ -126,13 +126,16 @@ def quantised(folder, kind, architecture="llama", **overrides):
         ("stablelm", "last_block", "plain"),
     ],
 )
-def test_quantised_weights(tokenizer, tmp_path, kind, tolerance, architecture, location, path):
+def test_quantised_weights(tokenizer, tmp_path, kind, architecture, location, path):
     model, dense = quantised(tmp_path, kind, architecture)
     layers = [type(module) for module in model.modules()]
     detector = EPGSDetector(model, tokenizer, location=location)
     expected = EPGSDetector(dense, tokenizer, location=location, engine="plain").check(*JAWS)
     assert detector.engine_path == path
-    assert_same_scores(detector.check(*JAWS), expected, rel=tolerance)
+    # Above the location, 8-bit layers round their inputs as usual.
+    tolerance = 0.1 if kind == "int8" and location != "last_block" else 1e-3
+    verdict, _ = detector.check_batch(*zip(*PAIRS[::3], strict=True))
+    assert_same_scores(verdict, expected, rel=tolerance)
     assert [type(module) for module in model.modules()] == layers
 
 
@@ -143,9 +146,10 @@ def test_adapters_on_quantised_weights_and_generating_with_them(tokenizer, tmp_p
     adapters = {name: w for name, w in model.named_parameters() if "lora_" in name}
     dense.load_state_dict(adapters, strict=False)
     detector = EPGSDetector(model, tokenizer)
-    assert_same_scores(detector.check(*JAWS), EPGSDetector(dense, tokenizer).check(*JAWS), rel=0.1)
-    verdict = detector.generate(JAWS[0], min_new_tokens=4, max_new_tokens=4)
-    assert verdict.signals.gradient_norm > 0
+    assert_same_scores(detector.check(*JAWS), EPGSDetector(dense, tokenizer).check(*JAWS))
+    verdict = detector.generate(JAWS[0], **scripted(tokenizer, JAWS[1]))
+    detector.clear_cache()
+    assert_same_scores(verdict, detector.check(*JAWS))
 
 
 def test_4_bit_weights_that_were_repacked_for_a_kernel_without_backward(

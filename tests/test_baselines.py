@@ -16,7 +16,7 @@ from benchmarks.reproduce.reader import Reader
 from benchmarks.reproduce.sampling import Draw, sample
 from epgs_guard.encoding import Encoder
 from epgs_guard.engine.readings import Reading
-from tests.support import tiny_model
+from tests.support import NO_GROUPED_HEADS, tiny_model
 
 
 def test_length_normalised_entropy():
@@ -72,9 +72,12 @@ def test_samples_follow_the_temperature_and_not_the_batch(tokenizer):
     assert longest.log_probabilities == pytest.approx([-log(1 + e)] * len(longest.ids))
 
 
-@pytest.mark.parametrize("overrides", [{}, {"sliding_window": 4}], ids=str)
-def test_the_tree_gives_the_models_own_predictions(overrides):
-    model = tiny_model("mistral", **{"sliding_window": 100} | overrides)
+@pytest.mark.parametrize(
+    ("architecture", "overrides"),
+    [("mistral", {"sliding_window": 4}), ("gemma3", {}), ("qwen2", {}), ("gpt2", NO_GROUPED_HEADS)],
+)
+def test_the_tree_gives_the_models_own_predictions(architecture, overrides):
+    model = tiny_model(architecture, **overrides)
     reader = Reader(model, as_tree=True)
     for sequences in ([(5, 6, 7), (5, 6, 8, 9)], [(5, 6), (5, 6, 7, 4, 4, 3)], [(5, 9, 7)]):
         for ids, prediction in zip(sequences, reader.read(sequences), strict=True):

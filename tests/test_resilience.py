@@ -35,10 +35,11 @@ def offloaded(folder):
     )
 
 
-@pytest.mark.parametrize("case", ["defaults", "dropout", "plain", "offloaded"])
+@pytest.mark.parametrize("case", ["defaults", "dropout", "plain", "offloaded", "offloaded plain"])
 def test_eight_threads_check_while_others_generate(tokenizer, tmp_path, case):
-    model = offloaded(tmp_path) if case == "offloaded" else tiny_model()
-    options = {"dropout": {"perturbation": "dropout"}, "plain": {"engine": "plain"}}.get(case, {})
+    model = offloaded(tmp_path) if "offloaded" in case else tiny_model()
+    options = {"engine": "plain" if "plain" in case else "tuned"}
+    options["perturbation"] = "dropout" if case == "dropout" else "end_noise"
     reference = EPGSDetector(tiny_model(), tokenizer, cache_bytes=0, **options)
     expected = [reference.check(*pair) for pair in PAIRS]
     detector = EPGSDetector(model, tokenizer, **options)
@@ -62,7 +63,7 @@ def test_eight_threads_check_while_others_generate(tokenizer, tmp_path, case):
     results = [*verdicts, guarded.result()]
     for verdict, single in zip(results, [*expected * 4, guarded_alone], strict=True):
         assert_same_scores(verdict, single)
-    assert model.lm_head.weight.is_meta == (case == "offloaded")
+    assert model.lm_head.weight.is_meta == ("offloaded" in case)
 
 
 @pytest.mark.parametrize("engine", ["tuned", "plain"])

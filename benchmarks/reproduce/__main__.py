@@ -1,5 +1,6 @@
 """`python -m benchmarks.reproduce`"""
 
+import sys
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Annotated
@@ -10,20 +11,23 @@ from transformers.utils import logging
 from benchmarks.data import RUNS
 from epgs_guard.calibration.binding import digest
 from epgs_guard.cli.common import reporting_errors
-from epgs_guard.errors import SettingsError
+from epgs_guard.errors import MissingExtraError, SettingsError
 from epgs_guard.extras import needing_extra
 from epgs_guard.loading import load
 from epgs_guard.options import unknown_name
 
-with reporting_errors(), needing_extra("bench"):
-    from benchmarks.reproduce.experiments import EXPERIMENTS
-    from benchmarks.reproduce.lab import Lab
-    from benchmarks.reproduce.plots import draw_plots
-    from benchmarks.reproduce.presets import BERTSCORE_MODEL, PRESETS, QUICK, for_this_machine
-    from benchmarks.reproduce.questions import SETS, questions_of
-    from benchmarks.reproduce.results import Results, Run
-    from benchmarks.reproduce.running import run_experiments
-    from benchmarks.reproduce.tables import Tables
+try:
+    with needing_extra("bench"):
+        from benchmarks.reproduce.experiments import EXPERIMENTS
+        from benchmarks.reproduce.lab import Lab
+        from benchmarks.reproduce.plots import draw_plots
+        from benchmarks.reproduce.presets import BERTSCORE_MODEL, PRESETS, QUICK, for_this_machine
+        from benchmarks.reproduce.questions import SETS, questions_of
+        from benchmarks.reproduce.results import Results, Run
+        from benchmarks.reproduce.running import run_experiments
+        from benchmarks.reproduce.tables import Tables
+except MissingExtraError as error:
+    sys.exit(f"Error: {error}")
 
 Option = typer.Option
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)

@@ -11,6 +11,7 @@ from transformers import GenerationConfig
 
 from epgs_guard.engine import identity, tuned
 from epgs_guard.engine.anatomy import Anatomy, unwrap
+from epgs_guard.engine.eight_bit import eight_bit_layers, keep_inputs_exact
 from epgs_guard.engine.plain import PlainPath
 from epgs_guard.engine.prefix_cache import PrefixCache
 from epgs_guard.engine.private_copy import keep_loaded, private_copy
@@ -54,10 +55,6 @@ class Engine:
     def generation_config(self) -> Any:
         return self._model.generation_config
 
-    @property
-    def path_name(self) -> str:
-        return self._path.name
-
     def fingerprint(self) -> str:
         with self._exclusive():
             return self._fingerprint
@@ -81,8 +78,9 @@ class Engine:
             path, idle = self._path, self._idle_generators
             anatomy = idle.pop() if idle else Anatomy(private_copy(self._model))
         anatomy.model.generation_config = self._model.generation_config
-        # Under autocast the states would be of lower precision than the engine's own.
-        record = record and not torch.is_autocast_enabled(anatomy.device.type)
+        # In these cases the states would be of lower precision than the engine's own.
+        if torch.is_autocast_enabled(anatomy.device.type) or eight_bit_layers(anatomy.model):
+            record = False
         try:
             if record and isinstance(path, tuned.TunedPath):
                 transcript = Transcript(source=path)
@@ -125,7 +123,9 @@ class Engine:
             self._model_state = []
             if state != known:
                 self.cache.clear()
+                vars(self).pop("_path", None)  # Its dense layers may be the memory that is needed.
                 self._path = self._build_path()
+                self.path_name = self._path.name
                 self._idle_generators: list[Anatomy] = []
                 self._fingerprint = identity.fingerprint(self._model)
             yield
@@ -135,6 +135,7 @@ class Engine:
         anatomy = Anatomy(private_copy(self._model))
         location = find_module(self._location, anatomy)
         keep_loaded(location)
+        keep_inputs_exact(anatomy.model)
         location = make_differentiable(anatomy, location)
         obstacle = tuned.obstacle(anatomy, location) if self._use_tuned_path else "requested"
         if obstacle is None:

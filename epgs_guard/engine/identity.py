@@ -46,8 +46,8 @@ def current_state(model: nn.Module) -> list[object]:
             continue
         for tensor in (*module._parameters.values(), *module._buffers.values()):
             if tensor is not None and not tensor.is_inference():
-                state += (tensor.data_ptr(), tensor._version)
-                if _is_readable(tensor):
+                state += (id(tensor), tensor.data_ptr(), tensor._version)
+                if _is_readable(tensor) and tensor.numel():
                     edges[tensor.device, tensor.dtype] += _edges(tensor.data)
     joined = (torch.cat(some).view(torch.uint8).cpu().numpy() for some in edges.values())
     return [*state, *(values.tobytes() for values in joined)]
