@@ -12,7 +12,9 @@ from torch import Tensor, nn
 
 
 def eight_bit_layers(model: nn.Module) -> list[nn.Module]:
-    return [layer for layer in model.modules() if type(layer).__name__ == "Linear8bitLt"]
+    # PEFT's wrapper around such a layer has the same name.
+    linears = (layer for layer in model.modules() if isinstance(layer, nn.Linear))
+    return [layer for layer in linears if type(layer).__name__ == "Linear8bitLt"]
 
 
 def keep_inputs_exact(model: nn.Module) -> None:
