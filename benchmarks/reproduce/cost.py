@@ -36,8 +36,9 @@ def costs(lab: Lab, rows: Sequence[Row]) -> list[Row]:
     }
     measured: Row = {}
     for name, step in steps.items():
+        step(rows[:1])  # Loads any second model.
         lab.forget()
-        measured[f"bytes:{name}"] = peak_bytes(partial(step, rows[:1]))  # It also warms up.
+        measured[f"bytes:{name}"] = peak_bytes(partial(step, rows[:1]))
         lab.forget()
         measured[f"seconds:{name}"] = seconds(step, rows) / len(rows)
     return [measured] * len(rows)

@@ -8,7 +8,7 @@ from benchmarks.speed.bench import BATCH, Bench, Case
 from benchmarks.timing import Ratio, seconds
 from epgs_guard import EPGSDetector, EPGSError, locations, maskers
 
-EXAMPLES = 48
+RIGHT_EXAMPLES, WRONG_EXAMPLES = 28, 12
 
 
 def time_checks(bench: Bench) -> Iterator[Ratio]:
@@ -53,7 +53,9 @@ def time_settings(bench: Bench) -> Iterator[Ratio]:
 
 
 def time_calibrate(bench: Bench) -> Iterator[Ratio]:
-    rows = read_rows(bench.data / "answers_triviaqa_brief.jsonl")[:EXAMPLES]
+    answers = read_rows(bench.data / "answers_triviaqa_brief.jsonl")
+    right, wrong = ([row for row in answers if row["correct"] == c] for c in (True, False))
+    rows = right[:RIGHT_EXAMPLES] + wrong[:WRONG_EXAMPLES]
     examples = [{key: row[key] for key in ("prompt", "answer", "correct")} for row in rows]
     checking = Case("", bench.detector(), batched=True).seconds(rows)
     detector = bench.detector()

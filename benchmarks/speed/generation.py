@@ -20,7 +20,7 @@ PROMPTS = (
     "Describe the planets of the solar system.",
 )
 # New tokens, and how many runs to time.
-LENGTHS = ((32, 4), (256, 1))
+LENGTHS = ((32, 4), (256, 2))
 FIRST_TOKEN_RUNS = 20
 BASELINE = "plain generation"
 

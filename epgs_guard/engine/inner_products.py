@@ -60,8 +60,8 @@ def _precise_sum(terms: Tensor) -> Tensor:
 
 
 def _linear(layer: Any, calls: Sequence[Call]) -> Tensor:
-    inputs = torch.cat([call.inputs.flatten(1, -2) for call in calls], dim=1).float()
-    grads = torch.cat([call.output_gradients.flatten(1, -2) for call in calls], dim=1).float()
+    inputs = _rows([call.inputs for call in calls])
+    grads = _rows([call.output_gradients for call in calls])
     readings, rows, width_in = inputs.shape
     width_out = grads.shape[-1]
     if readings * rows * (width_in + width_out) < width_in * width_out:
@@ -71,10 +71,15 @@ def _linear(layer: Any, calls: Sequence[Call]) -> Tensor:
         products = _precise_sum(terms.transpose(1, 2).flatten(2))
     else:
         # Over many rows, such as a long prompt's keys and values, forming G is the smaller job.
-        products = _dense(grads.mT @ inputs)
+        products = torch.stack([_dense(part.mT @ inputs) for part in grads.chunk(4, -1)]).sum(0)
     if layer.bias is not None:
         products += _dense(grads.sum(1, keepdim=True))
     return products
+
+
+def _rows(parts: Sequence[Tensor]) -> Tensor:
+    rows = [part.flatten(1, -2) for part in parts]
+    return (torch.cat(rows, dim=1) if len(rows) > 1 else rows[0]).float()
 
 
 def _replayed(layer: nn.Module, calls: Sequence[Call]) -> Tensor:

@@ -58,12 +58,14 @@ class Probe:
         self, readings: Sequence[Reading], paths: Sequence[Path]
     ) -> tuple[list[list[TokenScore]], Tensor, dict[nn.Module, list[Call]]]:
         with self._tapping() as taps:
-            context = self._last_block_context(readings, _hidden(paths).requires_grad_())
+            context = self._last_block_context(readings, _hidden(paths))
             logits = self._logits(readings, *context)
         tokens, at_logits, scales = score_targets(logits, readings)
+        # It has the loss's gradient, and lets the wide tensors go as soon as they are used.
+        stand_in = torch.dot(logits.flatten(), at_logits.flatten())
+        del context, logits, at_logits
         # Readings never attend to each other, so one backward pass keeps their gradients apart.
-        outputs = [tap.output for tap in taps]
-        gradients = torch.autograd.grad(logits, outputs, at_logits, allow_unused=True)
+        gradients = torch.autograd.grad(stand_in, [tap.output for tap in taps], allow_unused=True)
         calls = defaultdict(list)
         for tap, gradient in zip(taps, gradients, strict=True):
             if gradient is not None:
@@ -149,10 +151,11 @@ class Probe:
     def _tapping(self) -> Iterator[list[Tap]]:
         taps: list[Tap] = []
 
-        def record(layer: nn.Module, args: tuple[Tensor, ...], output: Tensor) -> None:
-            if output.requires_grad:
-                inputs = args[0].detach().to(output.device)
-                taps.append(Tap(layer, inputs, get_gradient_edge(output)))
+        def record(layer: nn.Module, args: tuple[Tensor, ...], output: Tensor) -> Tensor:
+            if not output.requires_grad:  # Autograd starts here, and keeps nothing from below.
+                output = output + output.new_zeros((), requires_grad=True)
+            taps.append(Tap(layer, args[0].detach().to(output.device), get_gradient_edge(output)))
+            return output
 
         with ExitStack() as stack:
             for layer in self._layers:
