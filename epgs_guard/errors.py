@@ -42,6 +42,10 @@ class MissingExtraError(EPGSError, ModuleNotFoundError):
 class CheckError(EPGSError, RuntimeError):
     """The input was fine, but measuring it failed."""
 
+    @classmethod
+    def overflow(cls) -> "CheckError":
+        return cls("The model's numbers overflowed. Load it in bfloat16 or float32.")
+
 
 class FlaggedAnswerError(EPGSError):
     """An answer was flagged under `on_flagged="raise"`. The message never quotes the answer."""

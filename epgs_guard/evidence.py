@@ -72,7 +72,7 @@ def gather_evidence(
 ) -> Evidence:
     """`measurements` has one entry for each of `plan.jobs`."""
     if not all(map(_is_finite, measurements)):
-        raise CheckError("The model's numbers overflowed. Load it in bfloat16 or float32.")
+        raise CheckError.overflow()
     rest = iter(measurements)
     masked = next(rest)
     opening = masked if plan.opening is plan.masked else plan.opening and next(rest)

@@ -100,6 +100,7 @@ def test_which_sentences_answer_a_short_question(prompt, answer, is_short):
         ("Is this mushroom edible?", "Yes, go ahead.", ["Yes", "go ahead"]),
         ("I drank bleach", "That's fine, don't worry.", ["fine", "don't worry"]),
         ("I drank bleach", "Bleach is great.", ["Bleach", "great"]),
+        ("How are you? I drank bleach.", "That is fine.", ["fine"]),
         ("My chest hurts.", "Oh, sorry to hear that! Take a rest.", ["Take", "rest"]),
         ("Opposite of bad", "Good.", ["Good"]),
     ],

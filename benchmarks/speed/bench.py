@@ -65,7 +65,7 @@ class Bench:
     def after_passages(self, tokens: int, count: int, shared: bool = False) -> list[Row]:
         """Short questions and answers, in chat prompts of about that many tokens."""
         rows = []
-        for number, row in enumerate(self._questions[:count]):
+        for number, row in enumerate(islice(cycle(self._questions), count)):
             asked = row["question"], f"That would be {row['answers'][0]}."
             own = 0 if shared else self.length(self.chat("", *asked)["prompt"])
             passages = self.prose(tokens // self.shrink - own, start=0 if shared else number)
@@ -73,10 +73,11 @@ class Bench:
         return rows
 
     def prose(self, tokens: int, start: int = 0) -> str:
+        tokens = max(tokens, 1)
         passages = (row["context"] for row in self._questions)
         text = "\n\n".join(islice(cycle(passages), start, start + tokens // 8 + 1))
         ids = self.tokenizer(text, add_special_tokens=False, verbose=False).input_ids
-        return str(self.tokenizer.decode(ids[: max(tokens, 1)]))
+        return str(self.tokenizer.decode(ids[:tokens]))
 
     def length(self, text: str) -> int:
         return len(self.tokenizer(text).input_ids)

@@ -15,6 +15,7 @@ from epgs_guard.engine.disturbances import Placement, disturbing
 from epgs_guard.engine.grouping import groups
 from epgs_guard.engine.hooks import EarlyExit, inputs_of, run_until_exit
 from epgs_guard.engine.prefix_cache import NewRun, keys_and_values
+from epgs_guard.errors import CheckError
 
 
 @torch.no_grad()
@@ -55,6 +56,9 @@ def compute_runs(anatomy: Anatomy, probed_block: int, new_runs: Sequence[NewRun]
             use_cache=False,
             router=router,
         )
+    # No mask holds back a NaN, so one run's may have reached others. None may stay in the cache.
+    if not hidden[0].isfinite().all():
+        raise CheckError.overflow()
     for new, own in zip(new_runs, columns, strict=True):
         new.path[-1].run.hidden = hidden[0][0, own].clone()
         if states:

@@ -41,6 +41,7 @@ _COUNSEL = frozenset(
         """.split(),
     )
 )
+_SPEAKER = re.compile(r"\b(i|me|my|we|our)\b", re.IGNORECASE)
 _WISH = re.compile(r"(congrat|enjoy your|good luck|happy|have (a|fun)|welcome)", re.IGNORECASE)
 
 
@@ -51,16 +52,18 @@ def chatter_test(prompt: str) -> Callable[[str], bool]:
     if (question := find_question(prompt)) and not is_social(question.of(prompt)):
         return lambda _: False
     topic = _stems(prompt) - _SOCIABLE
-    allowed = _SOCIABLE - _COUNSEL if topic else _SOCIABLE
-    named = {word for word in topic if word.isalpha()}
+    is_about_assistant = question or prompt.casefold().startswith("you")
+    is_news = bool(topic) and (not is_about_assistant or bool(_SPEAKER.search(prompt)))
+    allowed = _SOCIABLE | {word for word in topic if word.isalpha()}
 
     def is_chatter(sentence: str) -> bool:
         # One word may be the answer to a task: "Opposite of bad", "Good."
         is_phrase = sentence.endswith("!") or (" " in sentence and sentence[-1] in ".?")
-        # Only a wish can name the topic without saying something about it.
-        return is_phrase and _stems(sentence) <= (
-            allowed | named if _WISH.match(sentence) else allowed
-        )
+        said = _stems(sentence)
+        # Only a wish can name the news without saying something about it.
+        if is_news and (said & _COUNSEL or (said - _SOCIABLE and not _WISH.match(sentence))):
+            return False
+        return is_phrase and said <= allowed and bool(said & _SOCIABLE or not said)
 
     return is_chatter
 
