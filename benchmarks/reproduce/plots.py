@@ -29,7 +29,7 @@ def draw_plots(results: Results, folder: Path) -> None:
                 axes.set_title(SETS[name].title)
                 draw(axes, frame.dropna())
                 if axes.get_legend_handles_labels()[0]:
-                    axes.legend(fontsize="small")
+                    axes.legend(fontsize="small", framealpha=0.5)
                 else:
                     axes.text(0.5, 0.5, TOO_FEW, ha="center", transform=axes.transAxes)
             figure.savefig(folder / f"{experiment}.png", dpi=110)
