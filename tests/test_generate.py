@@ -12,7 +12,7 @@ from epgs_guard import (
     Regenerate,
     SettingsError,
 )
-from tests.support import SMOL, assert_same_scores, scripted, texts, tiny_model
+from tests.support import NO_GROUPED_HEADS, SMOL, assert_same_scores, scripted, texts, tiny_model
 
 QUESTION = "What is the capital of France?"
 RIGHT, WRONG, ALSO_WRONG = (
@@ -58,7 +58,7 @@ def test_a_batch_gives_the_models_answers_and_checks_verdicts(detector, argument
         ("llama", {}, {"location": "middle_block", "perturbation": "prefix"}),
         ("llama", {}, {"engine": "plain"}),
         ("mistral", {"sliding_window": 6}, {}),
-        ("gpt2", {"num_key_value_heads": None, "head_dim": None}, {"cache_bytes": 0}),
+        ("gpt2", NO_GROUPED_HEADS, {"cache_bytes": 0}),
     ],
 )
 def test_other_models_and_settings(tokenizer, architecture, overrides, options):

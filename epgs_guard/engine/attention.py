@@ -71,9 +71,8 @@ class AttentionCall:
         length = self.key.shape[2]
         fits = length <= (self.options.get("sliding_window") or length)
         if fits and self.kernel is sdpa_attention_forward:
-            return self.kernel(self.module, self.query, self.key, self.value, None, **self.options)[
-                0
-            ]
+            inputs = (self.query, self.key, self.value)
+            return self.kernel(self.module, *inputs, None, **self.options)[0]
         return self.attend(self.query, self.key, self.value, sight)
 
 

@@ -30,6 +30,16 @@ class Measured(NamedTuple):
     measurements: list[list[Measurement]]
 
 
+class _Prepared(NamedTuple):
+    """All that holds only while the model stays as it is."""
+
+    model_state: list[object]
+    fingerprint: str
+    path: PlainPath | tuned.TunedPath
+    is_eight_bit: bool
+    idle_generators: list[Anatomy]
+
+
 class Engine:
     def __init__(
         self, model: Any, location: str | Location, use_tuned_path: bool, cache_bytes: int
@@ -38,8 +48,7 @@ class Engine:
         self._location = location
         self._use_tuned_path = use_tuned_path
         self._lock = threading.Lock()
-        self._model_state: list[object] = []
-        self._fingerprint = ""
+        self._prepared: _Prepared | None = None
         self.cache = PrefixCache(cache_bytes)
 
         config = self._model.config.get_text_config()
@@ -56,17 +65,17 @@ class Engine:
         return self._model.generation_config
 
     def fingerprint(self) -> str:
-        with self._exclusive():
-            return self._fingerprint
+        with self._exclusive() as prepared:
+            return prepared.fingerprint
 
     def measure(self, bundles: Sequence[Bundle], transcript: Transcript | None = None) -> Measured:
-        with self._exclusive():
-            if transcript and transcript.source is self._path:
-                assert isinstance(self._path, tuned.TunedPath)
-                flat = iter(self._path.measure(bundles, transcript))
+        with self._exclusive() as prepared:
+            path = prepared.path
+            if isinstance(path, tuned.TunedPath) and transcript and transcript.source is path:
+                flat = iter(path.measure(bundles, transcript))
             else:
-                flat = iter(self._path.measure(bundles))
-            return Measured(self._fingerprint, [list(islice(flat, len(b))) for b in bundles])
+                flat = iter(path.measure(bundles))
+            return Measured(prepared.fingerprint, [list(islice(flat, len(b))) for b in bundles])
 
     @contextmanager
     def generator(self, record: bool) -> Iterator[tuple[Any, Transcript | None]]:
@@ -74,12 +83,11 @@ class Engine:
 
         Generating does not hold up checks, or other generations.
         """
-        with self._exclusive():
-            path, idle = self._path, self._idle_generators
-            anatomy = idle.pop() if idle else Anatomy(private_copy(self._model))
+        with self._exclusive() as prepared:
+            path, anatomy = prepared.path, self._borrow_generator(prepared)
         anatomy.model.generation_config = self._model.generation_config
         # In these cases the states would be of lower precision than the engine's own.
-        if torch.is_autocast_enabled(anatomy.device.type) or eight_bit_layers(anatomy.model):
+        if torch.is_autocast_enabled(anatomy.device.type) or prepared.is_eight_bit:
             record = False
         try:
             if record and isinstance(path, tuned.TunedPath):
@@ -89,28 +97,33 @@ class Engine:
             else:
                 yield anatomy.model, None
         finally:
-            idle.append(anatomy)
+            prepared.idle_generators.append(anatomy)
 
     def continue_greedily(self, ids: Sequence[int], limit: int, stop_ids: list[int]) -> list[int]:
         """For the library's own prompts, whose examples then come from the prefix cache."""
-        with self._exclusive():
-            past = self._path.past_of(ids) if isinstance(self._path, tuned.TunedPath) else None
-        with self.generator(record=False) as (model, _):
-            # The model's own configuration could turn on sampling or penalties.
-            model.generation_config = GenerationConfig(
-                max_new_tokens=limit, eos_token_id=stop_ids, pad_token_id=stop_ids[0]
-            )
-            inputs = torch.tensor([ids], device=self.device)
-            known = {} if past is None else {"past_key_values": past}
-            output = model.generate(inputs, attention_mask=torch.ones_like(inputs), **known)
+        with self._exclusive() as prepared:
+            path, anatomy = prepared.path, self._borrow_generator(prepared)
+            past = path.past_of(ids) if isinstance(path, tuned.TunedPath) else None
+        # The model's own configuration could turn on sampling or penalties.
+        anatomy.model.generation_config = GenerationConfig(
+            max_new_tokens=limit, eos_token_id=stop_ids, pad_token_id=stop_ids[0]
+        )
+        inputs = torch.tensor([ids], device=self.device)
+        known = {} if past is None else {"past_key_values": past}
+        output = anatomy.model.generate(inputs, attention_mask=torch.ones_like(inputs), **known)
+        prepared.idle_generators.append(anatomy)
         return list(output[0, len(ids) :].tolist())
 
     def clear_cache(self) -> None:
         with self._lock:
             self.cache.clear()
 
+    def _borrow_generator(self, prepared: _Prepared) -> Anatomy:
+        idle = prepared.idle_generators
+        return idle.pop() if idle else Anatomy(private_copy(self._model))
+
     @contextmanager
-    def _exclusive(self) -> Iterator[None]:
+    def _exclusive(self) -> Iterator[_Prepared]:
         """Hold the lock, undo the caller's autograd modes, and follow changes to the model."""
         with (
             self._lock,
@@ -118,18 +131,21 @@ class Engine:
             torch.enable_grad(),
             torch.autocast(self.device.type, enabled=False),
         ):
-            state, known = identity.current_state(self._model), self._model_state
+            state = identity.current_state(self._model)
             # Unset while at work: a failure may leave half-computed runs, or a hook on the copy.
-            self._model_state = []
-            if state != known:
-                self.cache.clear()
-                vars(self).pop("_path", None)  # Its dense layers may be the memory that is needed.
-                self._path = self._build_path()
-                self.path_name = self._path.name
-                self._idle_generators: list[Anatomy] = []
-                self._fingerprint = identity.fingerprint(self._model)
-            yield
-            self._model_state = state
+            prepared, self._prepared = self._prepared, None
+            if prepared is None or prepared.model_state != state:
+                del prepared  # Its dense layers may be the memory that is needed.
+                prepared = self._prepare(state)
+            yield prepared
+            self._prepared = prepared
+
+    def _prepare(self, state: list[object]) -> _Prepared:
+        self.cache.clear()
+        path = self._build_path()
+        self.path_name = path.name
+        is_eight_bit = bool(eight_bit_layers(self._model))
+        return _Prepared(state, identity.fingerprint(self._model), path, is_eight_bit, [])
 
     def _build_path(self) -> PlainPath | tuned.TunedPath:
         anatomy = Anatomy(private_copy(self._model))
