@@ -8,7 +8,7 @@ import torch
 
 from benchmarks.reproduce import baselines
 from benchmarks.reproduce.entailment import Judge, clusters
-from benchmarks.reproduce.hessian import sharpness, top_eigenvalue
+from benchmarks.reproduce.hessian import Hessian, top_eigenvalue
 from benchmarks.reproduce.labels import Labeller, squad_f1
 from benchmarks.reproduce.p_false import p_false, self_review
 from benchmarks.reproduce.presets import SMALL_JUDGE
@@ -137,6 +137,6 @@ def test_sharpness_is_that_of_the_whole_hessian():
 
     flat = torch.cat([weight.flatten() for weight in weights.values()])
     expected = torch.linalg.eigvalsh(torch.autograd.functional.hessian(loss, flat)).abs().max()
-    assert sharpness(model, Reading((3, 4, 5, 6), 2, (2, 3))) == pytest.approx(
+    assert Hessian(model).sharpness(Reading((3, 4, 5, 6), 2, (2, 3))) == pytest.approx(
         float(expected), rel=0.05
     )

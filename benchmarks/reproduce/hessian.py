@@ -16,18 +16,23 @@ from epgs_guard.engine.readings import Reading
 ITERATIONS = 15
 
 
-def sharpness(model: Any, reading: Reading) -> float:
-    anatomy = Anatomy(private_copy(unwrap(model)))
-    keep_loaded(anatomy.blocks[-1])
-    weights = list(make_differentiable(anatomy, anatomy.blocks[-1]).requires_grad_().parameters())
-    ids = torch.tensor([reading.inputs], device=anatomy.device)
-    with (
-        sdpa_kernel(SDPBackend.MATH),  # The fused kernels have no second derivative.
-        anatomy.head.register_forward_pre_hook(lambda _, args: args[0][:, reading.rows]),
-    ):
-        logits = anatomy.model(ids, use_cache=False).logits[0].float()
-    labels = torch.tensor(reading.labels, device=logits.device)
-    return top_eigenvalue(cross_entropy(logits, labels, reduction="sum"), weights)
+class Hessian:
+    def __init__(self, model: Any) -> None:
+        self._anatomy = anatomy = Anatomy(private_copy(unwrap(model)))
+        keep_loaded(anatomy.blocks[-1])
+        block = make_differentiable(anatomy, anatomy.blocks[-1])
+        self._weights = list(block.requires_grad_().parameters())
+
+    def sharpness(self, reading: Reading) -> float:
+        anatomy = self._anatomy
+        ids = torch.tensor([reading.inputs], device=anatomy.device)
+        with (
+            sdpa_kernel(SDPBackend.MATH),  # The fused kernels have no second derivative.
+            anatomy.head.register_forward_pre_hook(lambda _, args: args[0][:, reading.rows]),
+        ):
+            logits = anatomy.model(ids, use_cache=False).logits[0].float()
+        labels = torch.tensor(reading.labels, device=logits.device)
+        return top_eigenvalue(cross_entropy(logits, labels, reduction="sum"), self._weights)
 
 
 def top_eigenvalue(loss: Tensor, weights: Sequence[Tensor]) -> float:

@@ -10,8 +10,9 @@ import torch
 
 from benchmarks.data import Row
 from benchmarks.held_out import without_second_look
-from benchmarks.reproduce import baselines, hessian
+from benchmarks.reproduce import baselines
 from benchmarks.reproduce.entailment import Judge, clusters
+from benchmarks.reproduce.hessian import Hessian
 from benchmarks.reproduce.labels import Labeller
 from benchmarks.reproduce.p_false import p_false
 from benchmarks.reproduce.reader import Reader
@@ -130,16 +131,14 @@ class Lab:
         planner = self.scorer(PAPER).planner
         plans = [planner.plan(Item(row["prompt"], row["answer"], chat=False)) for row in rows]
         return [
-            {"sharpness": hessian.sharpness(self.model, plan.masked[0])}
-            if isinstance(plan, Plan)
-            else {}
+            {"sharpness": self._hessian.sharpness(plan.masked[0])} if isinstance(plan, Plan) else {}
             for plan in plans
         ]
 
     @torch.no_grad()
     def noise_ratio(self, prompt: str, sigma: float) -> float:
         """‖δ‖ / ‖E‖ over the prompt, for the very noise that the library adds."""
-        anatomy, ids = Anatomy(private_copy(unwrap(self.model))), prompt_ids(self.encoder, prompt)
+        anatomy, ids = self._copy, prompt_ids(self.encoder, prompt)
         noisy = Reading(ids, len(ids), (), Noise(sigma, relative=False, last_tokens=None, seed=0))
         inputs = torch.tensor([ids], device=anatomy.device)
         clean = anatomy.embedding(inputs).float()
@@ -164,6 +163,14 @@ class Lab:
         draws = [Draw(row["prompt"], *kind) for row in rows for kind in kinds]
         made = sample(self._writer, self.encoder, draws)
         return [made[start : start + len(kinds)] for start in range(0, len(made), len(kinds))]
+
+    @cached_property
+    def _copy(self) -> Anatomy:
+        return Anatomy(private_copy(unwrap(self.model)))
+
+    @cached_property
+    def _hessian(self) -> Hessian:
+        return Hessian(self.model)
 
     @cached_property
     def _judge(self) -> Judge:

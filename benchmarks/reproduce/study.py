@@ -1,7 +1,7 @@
 """Measures that are made once for a question, stored, and shared by all experiments."""
 
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 from benchmarks.data import Row
@@ -34,8 +34,12 @@ class Study:
 
     def with_all_methods(self, rows: Sequence[Row]) -> list[Row]:
         lab = self.lab
-        heads = digest([path.read_bytes() for path in sorted(HEADS.iterdir())])
-        rows = self.stored(f"verdicts-{heads}", self.answered(rows), lab.verdicts)
+        rows = self.stored(f"verdicts-{_heads_digest()}", self.answered(rows), lab.verdicts)
         rows = self.stored("samples", rows, lab.samples)
         rows = self.stored("p-false", rows, lab.p_false)
         return self.stored(f"entailment-{digest(lab.judge_name)}", rows, lab.semantic_entropies)
+
+
+@cache
+def _heads_digest() -> str:
+    return digest([path.read_bytes() for path in sorted(HEADS.iterdir())])
