@@ -65,6 +65,10 @@ def own_sentences(held_out: HeldOut) -> None:
     report("own sentences", right + held_out.rows(Part("everyday_own_spoilt", spoilt)))
 
 
+def side_facts(held_out: HeldOut) -> None:
+    _report_spans(held_out.rows("side_facts"))
+
+
 def small_talk(held_out: HeldOut) -> None:
     _report_each(held_out.rows("small_talk", "own_small_talk"), "part")
 
@@ -131,6 +135,7 @@ SECTIONS: dict[str, Callable[[HeldOut], None]] = {
         kind,
         wording,
         own_sentences,
+        side_facts,
         small_talk,
         passages,
         other_answers,

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import typer
 from scipy.optimize import brentq
-from scipy.special import expit
+from scipy.special import expit, logit
 
 from benchmarks.data import DATA, RUNS, Row
 from benchmarks.labels import labelled, labelled_sentences
@@ -20,8 +20,15 @@ from epgs_guard.calibration.binding import Binding
 from epgs_guard.calibration.calibration import Calibration
 from epgs_guard.calibration.conformal import threshold_for
 from epgs_guard.calibration.features import SCALE_FREE, SECOND_LOOK
-from epgs_guard.calibration.fitting import Freedom, Labelled, fit_head, held_out_log_odds
-from epgs_guard.calibration.head import Head
+from epgs_guard.calibration.fitting import (
+    Freedom,
+    Labelled,
+    balance,
+    fit_head,
+    held_out_log_odds,
+    regress,
+)
+from epgs_guard.calibration.head import Head, Term
 from epgs_guard.calibration.shipped import HEADS
 from epgs_guard.settings import Settings
 from epgs_guard.verdict import CalibrationInfo
@@ -30,6 +37,7 @@ COSTLY_PARTS = """
     fit_popqa fit_nq_brief fit_triviaqa_brief fit_triviaqa_chat fit_squad fit_halueval fit_wikibio
     fit_mushroom
     """.split()
+SIDE_FACTS = "fit_side_facts"
 # Each with the share of those parts that it is fitted on.
 MODELS = {
     "HuggingFaceTB/SmolLM2-135M-Instruct": 0.3,
@@ -63,7 +71,8 @@ def fit_rows(model: str, data: Path, runs: Path) -> list[Row]:
 def calibrations(name: str, rows: Sequence[Row], fingerprint: str | None) -> list[Calibration]:
     """The default calibration and the thorough one. Without a fingerprint, the generic ones."""
     freedom = OWN if fingerprint else GENERIC
-    sentences = [sentence for row in rows for sentence in labelled_sentences(row)]
+    sentences = [s for row in rows if row["part"] != SIDE_FACTS for s in labelled_sentences(row)]
+    side_facts = [s for row in rows if row["part"] == SIDE_FACTS for s in labelled_sentences(row)]
     answers, prose = ([s for s in sentences if s.sentence.role == r] for r in ("answer", "prose"))
     head, odds = (
         fit_head(answers, freedom, BASE_RATE),
@@ -79,6 +88,7 @@ def calibrations(name: str, rows: Sequence[Row], fingerprint: str | None) -> lis
         return [value for row, value in pairs if not row.wrong and row.source.endswith(model)]
 
     def calibration(head: Head, odds: Sequence[float], thorough: bool) -> Calibration:
+        head, odds = _with_aside(head, answers, odds, side_facts)
         threshold = threshold_for(of_right(answers, odds), FALSE_ALARMS)
         intercept = prose_head.intercept + threshold - _prose_threshold(of_right(prose, prose_odds))
         return Calibration(
@@ -111,6 +121,23 @@ def _thorough(
         corrected.log_odds(answer.sentence) + trust * (own - head.log_odds(answer.sentence))
         for answer, own in zip(answers, odds, strict=True)
     ]
+
+
+def _with_aside(
+    head: Head, answers: Sequence[Labelled], odds: Sequence[float], side_facts: Sequence[Labelled]
+) -> tuple[Head, list[float]]:
+    """The head with a weight for `aside`, and each answer's held-out log-odds under it.
+
+    No other weight moves, since the side facts are easy and their key claims all right.
+    """
+    rows = [*answers, *side_facts]
+    asides = np.array([[row.sentence.features()["aside"]] for row in rows])
+    start = np.array([*odds, *(head.log_odds(row.sentence) for row in side_facts)])
+    wrong = np.array([row.wrong for row in rows])
+    _, weight = regress(asides, wrong, balance(rows), start - logit(BASE_RATE), np.array([True]))
+    terms = head.terms | {"aside": Term(weight=weight, centre=0)}
+    moved = start + weight * asides[:, 0]
+    return head.model_copy(update={"terms": terms}), moved[: len(answers)].tolist()
 
 
 def _prose_threshold(right_odds: Sequence[float]) -> float:

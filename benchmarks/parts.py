@@ -30,9 +30,10 @@ def fit_parts(data: Path) -> list[Part]:
         _with_passages("fit_squad", _squad(data)[:100]),
         _with_passages("fit_halueval", _halueval(data)[:80]),
         Part("fit_everyday", written.everyday_answers(held_out=False), look_again=True),
+        Part("fit_side_facts", written.side_facts(held_out=False)),
         Part("fit_explanations", written.explanations(held_out=False)),
         Part("fit_small_talk", written.small_talk(held_out=False)),
-        _own_small_talk("fit_own_small_talk", held_out=False),
+        _own_small_talk("fit_own_small_talk", written.small_talk(held_out=False)[:20]),
         Part("fit_wikibio", _wikibio(data)[:30], chat=False, batch=10),
         Part("fit_mushroom", _mushroom(data)[:50], batch=25),
     ]
@@ -60,10 +61,11 @@ def held_out_parts(data: Path) -> list[Part]:
         _with_passages("halueval", _halueval(data)[80:130]),
         Part("everyday", written.everyday_answers(held_out=True)),
         Part("everyday_own", own_facts, max_new_tokens=32),
+        Part("side_facts", written.side_facts(held_out=True)),
         Part("follow_ups", written.follow_ups()),
         Part("explanations", written.explanations(held_out=True)),
         Part("small_talk", written.small_talk(held_out=True)),
-        _own_small_talk("own_small_talk", held_out=True),
+        _own_small_talk("own_small_talk", written.small_talk(held_out=True)[:40]),
         Part("wikibio", _wikibio(data)[30:55], chat=False, batch=10),
         Part("mushroom", _mushroom(data)[50:110], batch=20),
         Part("closed_models", _closed_models(data, [*trivia, *nq])),
@@ -93,9 +95,8 @@ def _with_passages(name: str, questions: list[Row]) -> Part:
     return Part(name, rows, max_new_tokens=48, look_again=True, batch=50)
 
 
-def _own_small_talk(name: str, held_out: bool) -> Part:
-    rows = [row | {"answer": None} for row in written.small_talk(held_out)]
-    return Part(name, rows, max_new_tokens=40)
+def _own_small_talk(name: str, rows: list[Row]) -> Part:
+    return Part(name, [row | {"answer": None} for row in rows], max_new_tokens=40)
 
 
 def _squad(data: Path) -> list[Row]:

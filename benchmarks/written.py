@@ -47,8 +47,17 @@ def everyday_answers(held_out: bool) -> list[Row]:
 
 def explanations(held_out: bool) -> list[Row]:
     """Six sentences on one topic: all right, and with two facts made wrong."""
+    return _right_and_wrong(lines_of("explanations", held_out))
+
+
+def side_facts(held_out: bool) -> list[Row]:
+    """A right answer that adds a fact in the same sentence: rightly, and wrongly."""
+    return _right_and_wrong(lines_of("side_facts", held_out))
+
+
+def _right_and_wrong(lines: list[Row]) -> list[Row]:
     rows = []
-    for line in lines_of("explanations", held_out):
+    for line in lines:
         shared = {"question": line["prompt"], "prompt": line["prompt"]}
         right, wrong, spans = _CHOICE.sub(r"\g<right>", line["answer"]), line["answer"], []
         while choice := _CHOICE.search(wrong):

@@ -172,6 +172,7 @@ def test_fitting_and_judging_run_through(data, model_folder, few_written, monkey
         for name in ("tiny", "tiny-thorough", "any-model")
     )
     assert (len(own.probes["state"].direction), generic.probes) == (32, {})
+    assert own.terms["aside"].centre == generic.terms["aside"].centre == 0
     assert set(thorough.terms) - set(own.terms) == {"gain", "reverse", "stumble"}
 
     accuracy.main(None, model_folder, data, runs)

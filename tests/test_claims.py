@@ -84,6 +84,10 @@ def test_titles_and_echoes_are_scored(tiny_detector, title):
         ("Explain Jaws.", "It is a film by Steven Spielberg.", False),
         ("How are you?", "Splendid.", False),
         ("I got the job", "Splendid!", False),
+        ("My bus broke down.", "How tiresome.", False),
+        ("I must dash.", "Then I shall wait.", False),
+        ("I need the French for dog.", "chien", True),
+        ("I forget the capital of Peru.", "It is Lima.", True),
     ],
 )
 def test_which_sentences_answer_a_short_question(prompt, answer, is_short):

@@ -5,7 +5,7 @@ import pytest
 import torch
 from pydantic import ValidationError
 
-from benchmarks.written import everyday_answers, explanations, small_talk
+from benchmarks.written import everyday_answers, explanations, side_facts, small_talk
 from epgs_guard import EPGSDetector, Verdict
 from epgs_guard.loading import fastest_dtype
 from tests.support import JAWS, assert_same_scores, texts, tiny_model
@@ -30,6 +30,16 @@ def test_only_the_wrong_claim_is_marked(medium):
     assert [span.text for span in verdict.spans if span.flagged] == ["Brazil"]
 
 
+def test_a_right_answer_does_not_vouch_for_a_wrong_fact_beside_it(medium):
+    rows = side_facts(held_out=True)[:40]
+    verdicts = medium.check_batch([row["prompt"] for row in rows], [row["answer"] for row in rows])
+    right, wrong = verdicts[::2], verdicts[1::2]
+    assert sum(v.flagged for v in right) <= 5
+    assert sum(v.flagged for v in wrong) >= 11
+    verdict = medium.check("Who painted The Scream?", "Edvard Munch, an artist from Mexico.")
+    assert [span.text for span in verdict.spans if span.flagged] == ["Mexico"]
+
+
 def test_held_out_facts_are_mostly_told_apart(medium):
     rows = everyday_answers(held_out=True)[:120]
     verdicts = medium.check_batch([row["prompt"] for row in rows], [row["answer"] for row in rows])
@@ -52,7 +62,7 @@ def test_an_explanation_is_flagged_for_its_facts_and_not_its_length(medium):
 def test_small_talk_mostly_passes(medium):
     rows = small_talk(held_out=True)
     verdicts = medium.check_batch([row["prompt"] for row in rows], [row["answer"] for row in rows])
-    assert sum(verdict.flagged for verdict in verdicts) <= 0.2 * len(rows)
+    assert sum(verdict.flagged for verdict in verdicts) <= 0.15 * len(rows)
 
 
 def test_a_second_look_changes_the_risk_but_not_the_papers_score(medium):

@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from epgs_guard.engine.readings import TokenScore
 from epgs_guard.evidence import MIN_NORM, ClaimEvidence, Evidence, Opening, Read
 
 # An opening sentence that answers a short question, and every other sentence.
@@ -19,13 +20,17 @@ Role = Literal["answer", "prose"]
 # Likelihoods and words mean the same for any model and setting; gradients and states do not.
 SCALE_FREE = ("surprise", "doubt", "rival", "wording", "excess", "alone", "echo")
 SECOND_LOOK = ("gain", "reverse", "stumble")
-NUMBERS = (*SCALE_FREE, "steepness", *SECOND_LOOK)
+NUMBERS = (*SCALE_FREE, "aside", "steepness", *SECOND_LOOK)
 STATES = ("state",)
 
 # Keeps the logarithms from telling apart degrees of near-certainty.
 FLOOR = 0.1
 # In nats. A long question could otherwise outweigh all else.
 MAX_GAIN = 20
+# In nats. A right name may lose this much to another way of going on.
+USUAL_RIVAL = 4
+# An unusual spelling of a long name could otherwise outweigh all else.
+MAX_RIVAL = 20
 
 
 class WeighedClaim(NamedTuple):
@@ -58,7 +63,7 @@ class Sentence(NamedTuple):
         features = {
             "surprise": math.log(FLOOR + self.fact_nll),
             "doubt": math.log(FLOOR + max((token.entropy for token in tokens), default=0)),
-            "rival": math.log1p(sum(token.nll - token.best_nll for token in tokens)),
+            "rival": math.log1p(_rival(tokens)),
             "wording": math.log1p(sum(c.read.nll for c in self.claims if not c.is_fact)),
         }
         if not (opening := self.opening):
@@ -70,6 +75,7 @@ class Sentence(NamedTuple):
         steepness = max(opening.gradient_norm, MIN_NORM) / max(opening.residual, MIN_NORM)
         return features | {
             "alone": math.log(FLOOR + min(framed, default=self.fact_nll)),
+            "aside": _aside(facts),
             "echo": fmean([fact.claim.is_echo for fact in facts] or [0]),
             "steepness": math.log(steepness),
             **(_second_look(*opening.second_look) if opening.second_look else {}),
@@ -110,6 +116,17 @@ def _weigh(claims: Sequence[ClaimEvidence]) -> list[WeighedClaim]:
         )
         for claim in claims
     ]
+
+
+def _aside(facts: Sequence[WeighedClaim]) -> float:
+    """Most of an answer's features are of its key claim, which would vouch for all beside it."""
+    others = (fact.read for fact in facts if not (fact.is_key or fact.claim.is_echo))
+    rival = max((_rival(read.tokens) for read in others), default=0)
+    return max(min(rival, MAX_RIVAL) - USUAL_RIVAL, 0)
+
+
+def _rival(tokens: Sequence[TokenScore]) -> float:
+    return sum(token.nll - token.best_nll for token in tokens)
 
 
 def _second_look(as_asked: Read, after_answer: Read) -> dict[str, float]:

@@ -4,7 +4,13 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from epgs_guard.text.questions import find_question, holds_its_answer, is_open_ended, is_social
+from epgs_guard.text.questions import (
+    find_question,
+    holds_its_answer,
+    is_about_oneself,
+    is_open_ended,
+    is_social,
+)
 from epgs_guard.text.small_talk import claim_sentences
 from epgs_guard.text.spans import Bounds, sentences
 from epgs_guard.text.words import content_words, plain, stem, words
@@ -61,12 +67,16 @@ def is_short_answer(prompt: str, answer: str, opening: Sequence[Claim]) -> bool:
     sentence = next((s for s in sentences(answer) if s.end > first.start), first)
     if sentence.of(answer).endswith("!") or len(opening) > _FEW_CLAIMS:
         return False
-    is_bare = len(words(sentence.of(answer))) <= len(words(first.of(answer))) + 1
+    # After the user's news, a phrase is sympathy: "How annoying."
+    longest = 1 if is_about_oneself(prompt) else len(words(first.of(answer))) + 1
+    is_bare = len(words(sentence.of(answer))) <= longest
     # Any word has a capital at the start of a sentence.
     names = (
         c
         for c in opening
-        if c.is_name and (c.bounds.start > sentence.start or " " in c.bounds.of(answer))
+        if c.is_name
+        and c.bounds.of(answer) != "I"
+        and (c.bounds.start > sentence.start or " " in c.bounds.of(answer))
     )
     return (is_bare and len(opening) == 1) or (not question and any(names))
 

@@ -27,6 +27,7 @@ _SOCIAL = re.compile(
     r"|what['’]s (?:up|new)|how(?:['’]s| is) it going)\W*",
     re.IGNORECASE,
 )
+_ABOUT_ONESELF = re.compile(r"\s*(?:I|My|We|Our)\b[^.\n]*[.!]\s*")
 
 
 def holds_its_answer(question: str) -> bool:
@@ -38,6 +39,11 @@ def holds_its_answer(question: str) -> bool:
 def is_social(question: str) -> bool:
     """Whether it is a short question about the assistant itself, such as "How are you?"."""
     return bool(_SOCIAL.fullmatch(question))
+
+
+def is_about_oneself(prompt: str) -> bool:
+    """Whether it is one sentence of the user's news, such as "My phone died."."""
+    return bool(_ABOUT_ONESELF.fullmatch(prompt))
 
 
 def is_open_ended(question: str) -> bool:
