@@ -25,13 +25,16 @@ def draw_plots(results: Results, folder: Path) -> None:
         if scores := results.scores(experiment):
             figure = Figure((2 + 3 * len(scores), 4.5), layout="constrained")
             row = figure.subplots(1, len(scores), sharey=True, squeeze=False)[0]
+            legend: dict[str, Any] = {}
             for axes, (name, frame) in zip(row, scores.items(), strict=True):
                 axes.set_title(SETS[name].title)
                 draw(axes, frame.dropna())
-                if axes.get_legend_handles_labels()[0]:
-                    axes.legend(fontsize="small", framealpha=0.5)
-                else:
+                handles, labels = axes.get_legend_handles_labels()
+                legend |= dict(zip(labels, handles, strict=True))
+                if not handles:
                     axes.text(0.5, 0.5, TOO_FEW, ha="center", transform=axes.transAxes)
+            if legend:
+                figure.legend(legend.values(), legend, loc="outside lower center", ncols=2)
             figure.savefig(folder / f"{experiment}.png", dpi=110)
 
 
