@@ -86,7 +86,7 @@ def test_titles_and_echoes_are_scored(tiny_detector, title):
         ("I got the job", "Splendid!", False),
         ("My bus broke down.", "How tiresome.", False),
         ("I must dash.", "Then I shall wait.", False),
-        ("I need the French for dog.", "chien", True),
+        ("I need the French for the dog.", "le chien", True),
         ("I forget the capital of Peru.", "It is Lima.", True),
     ],
 )

@@ -27,7 +27,9 @@ _SOCIAL = re.compile(
     r"|what['’]s (?:up|new)|how(?:['’]s| is) it going)\W*",
     re.IGNORECASE,
 )
-_ABOUT_ONESELF = re.compile(r"\s*(?:I|My|We|Our)\b[^.\n]*[.!]\s*")
+_ABOUT_ONESELF = re.compile(
+    r"\s*(?:I|My|We|Our)\b(?! (?:need|want|wonder|forget)\b|(?:['’]d| would) like)[^.\n]*[.!]\s*"
+)
 
 
 def holds_its_answer(question: str) -> bool:
@@ -42,7 +44,7 @@ def is_social(question: str) -> bool:
 
 
 def is_about_oneself(prompt: str) -> bool:
-    """Whether it is one sentence of the user's news, such as "My phone died."."""
+    """Whether it is one sentence of the user's news, such as "My phone died.", and no request."""
     return bool(_ABOUT_ONESELF.fullmatch(prompt))
 
 
