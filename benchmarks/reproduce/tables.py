@@ -108,6 +108,12 @@ class Tables:
                 for name, frame, labeller in columns
             )
             rows.append([METHODS.get(variant, variant), *cells])
+        # The variants share their answers, so a paired difference says more than two intervals.
+        (own,) = (variant for variant, changes in ABLATIONS[experiment].items() if not changes)
+        for variant in ABLATIONS[experiment]:
+            if variant != own:
+                gains = (auroc(frame, by, variant, minus=own) for _, frame, by in columns)
+                rows.append([f"{variant} − {own}", *(cell(gain, form="+.3f") for gain in gains)])
         return table(ABLATION_TITLES[experiment], _labelled_header(columns), rows)
 
     def _noise_ratio(self, scores: Scores) -> str:
