@@ -13,6 +13,8 @@ GPT2 = "openai-community/gpt2"
 PROGRAM = [sys.executable, "-m", "epgs_guard"]
 
 JAWS = ("Who directed Jaws?", "Jaws was directed by Ridley Scott.")
+# The smallest model hardly doubts that another director made it.
+PLAINLY_WRONG = (JAWS[0], "Jaws was directed by Pablo Neruda.")
 PAIRS = [
     JAWS,
     ("Who directed Jaws?", "Steven Spielberg"),

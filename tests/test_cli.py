@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 from epgs_guard import Verdict
 from epgs_guard.cli import app
 from epgs_guard.cli.demo import EXAMPLES
-from tests.support import JAWS, SMOL, assert_same_scores
+from tests.support import JAWS, PLAINLY_WRONG, SMOL, assert_same_scores, run_command
 
 RED_UNDERLINE = "\x1b[1;4;31m"
 
@@ -24,8 +24,9 @@ def test_the_installed_command_prints_json(detector):
 
 
 def test_doubtful_words_are_red():
-    result = run("check", *JAWS, "--fail-on-flag", FORCE_COLOR="1", TERM="xterm", NO_COLOR=None)
-    assert f"{RED_UNDERLINE}Ridley Scott" in result.stdout
+    in_colour = {"FORCE_COLOR": "1", "TERM": "xterm", "NO_COLOR": None}
+    result = run("check", *PLAINLY_WRONG, "--fail-on-flag", **in_colour)
+    assert f"{RED_UNDERLINE}Pablo Neruda" in result.stdout
     assert result.exit_code == 1
 
 
@@ -42,7 +43,7 @@ def test_an_error_is_one_line():
 
 
 def test_demo():
-    result = run("demo")
+    result = run_command("demo")
     assert result.exit_code == 0
     assert all(answer in result.stdout for _, answer in EXAMPLES)
     assert "doubtful: Ridley Scott" in result.stdout

@@ -2,7 +2,7 @@ import pytest
 
 from epgs_guard import EPGSDetector, perturbations
 from epgs_guard.perturbations import EmbeddingNoise, Paraphrase, TextPrefix, Variant
-from tests.support import JAWS, tiny_model
+from tests.support import JAWS, PLAINLY_WRONG, tiny_model
 
 
 @pytest.fixture
@@ -13,9 +13,11 @@ def epgs(tokenizer):
 
 @pytest.mark.parametrize("name", perturbations.NAMED)
 def test_each_turns_the_gradient_and_yields_a_verdict(smol, detector, name):
-    verdict = EPGSDetector(*smol, perturbation=name).check(*JAWS)
+    verdict = EPGSDetector(*smol, perturbation=name).check(*PLAINLY_WRONG)
     assert verdict.signals.cosine < 0.9999
-    assert verdict.signals.nll == pytest.approx(detector.check(*JAWS).signals.nll, rel=1e-3)
+    assert verdict.signals.nll == pytest.approx(
+        detector.check(*PLAINLY_WRONG).signals.nll, rel=1e-3
+    )
     assert verdict.flagged
 
 
