@@ -19,8 +19,8 @@ from epgs_guard.generation.actions import Fallback, Regenerate
 from epgs_guard.verdict import Chunk, Signals, Span, Verdict
 
 if TYPE_CHECKING:
-    from epgs_guard.calibration.calibration import Calibration
     from epgs_guard.detector import EPGSDetector
+    from epgs_guard.risk.calibration import Calibration
 
 __all__ = [
     "Calibration",

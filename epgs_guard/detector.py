@@ -8,17 +8,18 @@ from typing import Any, Self, overload
 import torch
 
 from epgs_guard.calibration.calibrating import Goal
-from epgs_guard.calibration.calibration import Calibration
-from epgs_guard.checking import Checker
+from epgs_guard.calibration.from_examples import calibrate
+from epgs_guard.engine.loading import load
 from epgs_guard.errors import InputError, InputTypeError, SettingsError
 from epgs_guard.generation.actions import OnFlagged, action_for
 from epgs_guard.generation.generating import generate
 from epgs_guard.generation.relay import arelay, relay
 from epgs_guard.generation.streaming import Stream
-from epgs_guard.loading import load
-from epgs_guard.planning import Item
-from epgs_guard.prompts import PromptLike
-from epgs_guard.scorer import Scorer
+from epgs_guard.inputs.items import Item
+from epgs_guard.inputs.prompts import PromptLike
+from epgs_guard.pipeline.checking import Checker
+from epgs_guard.pipeline.measuring import Measurer
+from epgs_guard.risk.calibration import Calibration
 from epgs_guard.settings import PAPER, Settings
 from epgs_guard.verdict import Chunk, Score, Verdict
 
@@ -36,8 +37,8 @@ class EPGSDetector:
         self, model: Any, tokenizer: Any, *, calibration: CalibrationLike = None, **options: Any
     ) -> None:
         self._settings = Settings(**options)
-        self._scorer = Scorer(model, tokenizer, self._settings)
-        self._checker = Checker(self._scorer, _calibration(calibration))
+        self._measurer = Measurer(model, tokenizer, self._settings)
+        self._checker = Checker(self._measurer, _calibration(calibration))
         self._model, self._tokenizer = model, tokenizer
         self._default_score: Score = "risk"
 
@@ -89,25 +90,25 @@ class EPGSDetector:
     @property
     def window(self) -> int:
         """How many tokens prompt and answer may have together."""
-        return self._scorer.engine.window
+        return self._measurer.engine.window
 
     @property
     def engine_path(self) -> str:
         """Which path does the work, "tuned" or "plain". Not every model has the tuned one."""
-        return self._scorer.engine.path_name
+        return self._measurer.engine.path_name
 
     @property
     def cached_bytes(self) -> int:
-        return self._scorer.engine.cache.size_bytes
+        return self._measurer.engine.cache.size_bytes
 
     def clear_cache(self) -> None:
-        self._scorer.engine.clear_cache()
+        self._measurer.engine.clear_cache()
 
     def count_tokens(
         self, prompt: PromptLike, answer: str = "", *, chat: bool | None = None
     ) -> int:
         """Without running the model. Raises as `check` would for a bad or too long input."""
-        encoder = self._scorer.encoder
+        encoder = self._measurer.encoder
         rendered = encoder.render(encoder.read(prompt, self._chat(chat)))
         encoder.refuse_oversized(answer)
         return len(encoder.encode(rendered, answer).ids)
@@ -203,7 +204,7 @@ class EPGSDetector:
         """
         score = self._default_score if score is None else score
         goal = Goal(max_false_alarms=max_false_alarms, score=score, base_rate=base_rate, name=name)
-        return self._checker.calibrate(examples, goal, self._chat(chat), progress, arguments)
+        return calibrate(self._checker, examples, goal, self._chat(chat), progress, arguments)
 
     def _stream(
         self,

@@ -6,10 +6,10 @@ from typing import NamedTuple, Protocol, runtime_checkable
 
 from pydantic import Field
 
+from epgs_guard.claims.questions import find_question
+from epgs_guard.claims.sentences import sentences
 from epgs_guard.engine.readings import BlockDropout, Disturbance, Noise
-from epgs_guard.options import Options
-from epgs_guard.text.questions import find_question
-from epgs_guard.text.spans import sentences
+from epgs_guard.validation import Validated
 
 __all__ = ["Dropout", "EmbeddingNoise", "Paraphrase", "Perturbation", "TextPrefix", "Variant"]
 
@@ -32,7 +32,7 @@ class Perturbation(Protocol):
         """
 
 
-class EmbeddingNoise(Options):
+class EmbeddingNoise(Validated):
     """Gaussian noise on the prompt's embeddings. Its defaults are the paper's."""
 
     sigma: float = Field(default=0.1, gt=0)
@@ -48,7 +48,7 @@ class EmbeddingNoise(Options):
         ]
 
 
-class Dropout(Options):
+class Dropout(Validated):
     """Dropout on each block's contribution, which needs no dropout layers in the model."""
 
     rate: float = Field(default=0.3, gt=0, lt=1)
@@ -61,7 +61,7 @@ class Dropout(Options):
         ]
 
 
-class TextPrefix(Options):
+class TextPrefix(Validated):
     """Some text in front of the prompt."""
 
     text: str = Field(default="Please answer this: ", min_length=1)
@@ -82,7 +82,7 @@ Text: {question}
 Reworded:"""
 
 
-class Paraphrase(Options):
+class Paraphrase(Validated):
     """The question in other words. Passages and examples around it stay as they are.
 
     `complete` returns a model's continuation of a text. `perturbation="paraphrase"` uses the

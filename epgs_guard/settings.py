@@ -4,12 +4,13 @@ from typing import Any, Literal
 
 from pydantic import ConfigDict, Field, StrictBool, ValidationInfo, field_validator
 
-from epgs_guard import maskers, perturbations
+from epgs_guard import perturbations
+from epgs_guard.claims import maskers
+from epgs_guard.claims.maskers import Masker, NERMasker
+from epgs_guard.engine.locations import Location
 from epgs_guard.errors import SettingsError
-from epgs_guard.locations import Location
-from epgs_guard.maskers import Masker, NERMasker
-from epgs_guard.options import Options, unknown_name
 from epgs_guard.perturbations import Perturbation
+from epgs_guard.validation import Validated, unknown_name
 
 # For each pluggable option: its interface, that interface's method, and its names.
 _PLUGGABLE: dict[str, tuple[type, str, list[str] | None]] = {
@@ -25,7 +26,7 @@ PAPER: dict[str, Any] = {
 }
 
 
-class Settings(Options):
+class Settings(Validated):
     model_config = ConfigDict(arbitrary_types_allowed=True)
 
     masker: str | Masker = "claims"

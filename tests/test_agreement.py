@@ -102,7 +102,7 @@ def test_prompts_longer_than_one_pass(tokenizer, perturbation, location):
 def test_completions_from_the_prefix_cache(tokenizer, architecture):
     model = tiny_model(architecture, **OVERRIDES.get(architecture, {}))
     tuned, plain = (
-        EPGSDetector(model, tokenizer, engine=e)._scorer.engine for e in ("tuned", "plain")
+        EPGSDetector(model, tokenizer, engine=e)._measurer.engine for e in ("tuned", "plain")
     )
     for ids in (range(10, 30), [*range(10, 25), 7, 8]):
         assert tuned.continue_greedily(ids, 6, [2]) == plain.continue_greedily(ids, 6, [2])

@@ -200,7 +200,7 @@ def compile_blocks(model):
 def test_compiled_models(tokenizer, tiny_detector, how):
     detector = EPGSDetector(how(tiny_model()), tokenizer)
     assert_same_scores(detector.check(*JAWS), tiny_detector.check(*JAWS))
-    fingerprints = (d._scorer.engine.fingerprint() for d in (detector, tiny_detector))
+    fingerprints = (d._measurer.engine.fingerprint() for d in (detector, tiny_detector))
     assert len(set(fingerprints)) == 1
 
 

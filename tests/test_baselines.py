@@ -11,11 +11,11 @@ from benchmarks.reproduce.entailment import Judge, clusters
 from benchmarks.reproduce.hessian import Hessian, top_eigenvalue
 from benchmarks.reproduce.labels import Labeller, squad_f1
 from benchmarks.reproduce.p_false import p_false, self_review
+from benchmarks.reproduce.predictor import Predictor
 from benchmarks.reproduce.presets import SMALL_JUDGE
-from benchmarks.reproduce.reader import Reader
 from benchmarks.reproduce.sampling import Draw, sample
-from epgs_guard.encoding import Encoder
 from epgs_guard.engine.readings import Reading
+from epgs_guard.inputs.encoding import Encoder
 from tests.support import NO_GROUPED_HEADS, tiny_model
 
 
@@ -51,7 +51,7 @@ def knowing_only(tokenizer, logits):
     model.lm_head.bias.data.fill_(-1e4)
     for text, logit in logits.items():
         model.lm_head.bias.data[tokenizer(text).input_ids] = logit
-    return Reader(model, as_tree=True), Encoder(tokenizer, 2048)
+    return Predictor(model, as_tree=True), Encoder(tokenizer, 2048)
 
 
 def test_p_false(tokenizer):
@@ -78,14 +78,14 @@ def test_samples_follow_the_temperature_and_not_the_batch(tokenizer):
 )
 def test_the_tree_gives_the_models_own_predictions(architecture, overrides):
     model = tiny_model(architecture, **overrides)
-    reader = Reader(model, as_tree=True)
+    predictor = Predictor(model, as_tree=True)
     for sequences in ([(5, 6, 7), (5, 6, 8, 9)], [(5, 6), (5, 6, 7, 4, 4, 3)], [(5, 9, 7)]):
-        for ids, prediction in zip(sequences, reader.read(sequences), strict=True):
+        for ids, prediction in zip(sequences, predictor.read(sequences), strict=True):
             own = model(torch.tensor([ids]), output_hidden_states=True)
             expected = own.logits[0, -1].log_softmax(0), own.hidden_states[1][0, -1]
             torch.testing.assert_close(tuple(prediction), expected, atol=1e-4, rtol=1e-4)
         if len(sequences[0]) == 2:
-            reader.forget(keep=(5, 9))
+            predictor.forget(keep=(5, 9))
 
 
 def test_clusters_need_entailment_both_ways():
@@ -114,7 +114,7 @@ def test_bertscore():
     same, other, empty = labeller.bertscores(rows)
     assert (same, empty) == (pytest.approx(1), 0)
     assert 0 < other < 0.95
-    assert labeller._scorer._tokenizer.tokenize("Paris") == ["ĠParis"]
+    assert labeller._measurer._tokenizer.tokenize("Paris") == ["ĠParis"]
 
 
 def test_power_iteration():

@@ -7,30 +7,30 @@ import numpy as np
 import pytest
 import torch
 
-from benchmarks import (
-    accuracy,
+from benchmarks.accuracy import (
     any_model,
     delivery,
     fit_heads,
     guarantee,
     labeller,
     raw_epgs,
+    sections,
     written,
 )
-from benchmarks.answering import answer_greedily
+from benchmarks.accuracy.answering import answer_greedily
+from benchmarks.accuracy.parts import fit_parts, held_out_parts
+from benchmarks.accuracy.prompting import brief_prompt
+from benchmarks.accuracy.store import Part, Store
 from benchmarks.data import matches_reference, questions_outside_test_set
 from benchmarks.journal import run_resumably
-from benchmarks.parts import fit_parts, held_out_parts
-from benchmarks.prompting import brief_prompt
 from benchmarks.speed import __main__ as speed
-from benchmarks.store import Part, Store
 from benchmarks.timing import peak_bytes
 from epgs_guard import Calibration
-from epgs_guard.calibration.features import sentences_of
 from epgs_guard.calibration.fitting import Freedom, Labelled, fit_head
 from epgs_guard.calibration.intervals import auroc
-from epgs_guard.calibration.judging import judge
-from epgs_guard.planning import Item
+from epgs_guard.inputs.items import Item
+from epgs_guard.risk.verdicts import verdict_for
+from epgs_guard.signals.features import sentences_of
 from tests.support import JAWS, SMOL
 
 
@@ -124,7 +124,7 @@ def test_auroc_counts_wrong_answers_as_high_and_ties_as_half():
 def test_batched_answers_are_the_models_greedy_ones(smol, detector):
     model, tokenizer = smol
     prompts = [brief_prompt(q) for q in ("Who wrote Emma?", "What is the capital city of Peru?")]
-    answers = answer_greedily(detector._scorer, prompts, False, 6)
+    answers = answer_greedily(detector._measurer, prompts, False, 6)
     for prompt, answer in zip(prompts, answers, strict=True):
         ids = tokenizer(prompt, return_tensors="pt").input_ids
         output = model.generate(ids, attention_mask=torch.ones_like(ids), max_new_tokens=6)
@@ -136,14 +136,16 @@ def test_batched_answers_are_the_models_greedy_ones(smol, detector):
 def test_stored_evidence_gives_the_risk_that_check_gives(detector, tmp_path):
     part = Part("one", [{"id": 1, "prompt": JAWS[0], "answer": JAWS[1]}])
     (row,) = Store(SMOL, tmp_path).rows(part)
-    stored = judge(JAWS[1], row["evidence"], detector.calibration)
+    stored = verdict_for(JAWS[1], row["evidence"], detector.calibration)
     # The store loads the model in the machine's fastest dtype.
     assert stored.risk == pytest.approx(detector.check(*JAWS).risk, abs=0.03)
 
 
 def test_a_fitted_head_assumes_its_base_rate_and_corrections_add_up(detector):
     answers = written.everyday_answers(held_out=False)[:60]
-    outcomes = detector._scorer.score([Item(row["prompt"], row["answer"], True) for row in answers])
+    outcomes = detector._measurer.measure(
+        [Item(row["prompt"], row["answer"], True) for row in answers]
+    )
     rows = [
         Labelled(sentences_of(evidence)[0], not row["correct"], row["question"])
         for evidence, row in zip(outcomes, answers, strict=True)
@@ -160,7 +162,9 @@ def test_a_fitted_head_assumes_its_base_rate_and_corrections_add_up(detector):
 
 def test_fitting_and_judging_run_through(data, model_folder, few_written, monkeypatch, capsys):
     # Labels that a random model could not earn by itself.
-    monkeypatch.setattr("benchmarks.labels._judge", lambda row: int(row["id"][-1]) % 2 == 0)
+    monkeypatch.setattr(
+        "benchmarks.accuracy.labels._judge", lambda row: int(row["id"][-1]) % 2 == 0
+    )
     monkeypatch.setattr("epgs_guard.calibration.intervals.RESAMPLES", 20)
     (twin := data / "twin").symlink_to(model_folder)
     monkeypatch.setattr(fit_heads, "MODELS", {model_folder: 1, str(twin): 0.5})
@@ -175,7 +179,7 @@ def test_fitting_and_judging_run_through(data, model_folder, few_written, monkey
     assert own.terms["aside"].centre == generic.terms["aside"].centre == 0
     assert set(thorough.terms) - set(own.terms) == {"gain", "reverse", "stumble"}
 
-    accuracy.main(None, model_folder, data, runs)
+    sections.main(None, model_folder, data, runs)
     any_model.main(data, runs)
     guarantee.main(model_folder, 1, data, runs)
     output = capsys.readouterr().out

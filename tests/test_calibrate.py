@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 from peft import LoraConfig, get_peft_model
 
-from benchmarks.written import everyday_answers
+from benchmarks.accuracy.written import everyday_answers
 from epgs_guard import Calibration, CalibrationError, EPGSDetector, SettingsError
 from epgs_guard.calibration import conformal
-from epgs_guard.calibration.calibrating import Goal, calibrate
-from epgs_guard.calibration.examples import Measured
+from epgs_guard.calibration.calibrating import Goal, fit_calibration
+from epgs_guard.calibration.examples import LabelledEvidence
 from epgs_guard.calibration.labelling import is_correct
-from epgs_guard.planning import Item
+from epgs_guard.inputs.items import Item
 from tests.support import JAWS, assert_same_scores, run_command, scripted, tiny_model
 
 VERSION_1 = Path(__file__).with_name("calibration_version_1.json")
@@ -82,10 +82,12 @@ def test_labels_teach_it_what_likelihood_cannot(fresh):
 @pytest.fixture(scope="module")
 def measured(detector):
     rows = [row for row in everyday_answers(held_out=True) if row["style"] == "bare"]
-    outcomes = detector._scorer.score(
+    outcomes = detector._measurer.measure(
         [Item(r["prompt"], r["answer"], True, perturb=False) for r in rows]
     )
-    return [Measured(e, not r["correct"], r["id"]) for r, e in zip(rows, outcomes, strict=True)]
+    return [
+        LabelledEvidence(e, not r["correct"], r["id"]) for r, e in zip(rows, outcomes, strict=True)
+    ]
 
 
 def test_false_alarms_keep_their_rate_on_new_answers(detector, measured, monkeypatch):
@@ -93,7 +95,7 @@ def test_false_alarms_keep_their_rate_on_new_answers(detector, measured, monkeyp
     binding, rates = detector.calibration.binding, []
     for seed in range(25):
         shuffled = random.Random(seed).sample(measured, len(measured))
-        made = calibrate(
+        made = fit_calibration(
             shuffled[:120], Counter(), Goal(max_false_alarms=0.2, score="risk"), binding, None
         )
         risks = [made.risk(made.score(e.evidence)) for e in shuffled[120:] if not e.wrong]

@@ -1,7 +1,7 @@
 import pytest
 
+from epgs_guard.claims.phrases import find_claims, is_short_answer
 from epgs_guard.maskers import ClaimsMasker
-from epgs_guard.text.claims import find_claims, is_short_answer
 from tests.support import texts
 
 PASSAGE = "Ann Lee wrote the report. Bob Ray edited it."

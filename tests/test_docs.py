@@ -14,7 +14,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 from epgs_guard.integrations import server
-from epgs_guard.integrations.ray.running import LOCAL, _connected
+from epgs_guard.integrations.ray.cluster import LOCAL, _connected
 
 from epgs_guard import detector as detector_module
 from tests.serving import serving
@@ -27,7 +27,7 @@ SNIPPET = re.compile(r"^```(\w+)\n(.*?)^```", re.S | re.M)
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 
 
-class Reader:
+class Newcomer:
     """Follows a page. Smaller models stand in for those that it names."""
 
     def __init__(self, monkeypatch, stack, medium, tiny, tiny_folder):
@@ -79,12 +79,12 @@ class Reader:
 
     def _listener(self, host, port, settings):
         """Serves on a free port, and lets the page go on."""
-        reader = self
+        newcomer = self
 
         class InBackground:
             def serve(self, detector):
-                url = reader._stack.enter_context(serving(detector, **dict(settings)))
-                reader._address = reader._address or url.removeprefix("http://")
+                url = newcomer._stack.enter_context(serving(detector, **dict(settings)))
+                newcomer._address = newcomer._address or url.removeprefix("http://")
 
         return InBackground()
 
@@ -107,9 +107,9 @@ def test_snippets_run(page, medium, tiny_detector, model_folder, monkeypatch, tm
     monkeypatch.chdir(tmp_path)
     write_inputs()
     with ExitStack() as stack:
-        reader = Reader(monkeypatch, stack, medium, tiny_detector, model_folder)
+        newcomer = Newcomer(monkeypatch, stack, medium, tiny_detector, model_folder)
         for language, code in SNIPPET.findall(page.read_text()):
-            getattr(reader, language)(code)
+            getattr(newcomer, language)(code)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -5,9 +5,9 @@ from tokenizers.processors import TemplateProcessing
 from transformers import AutoTokenizer
 
 from epgs_guard import EmptyAnswerError, EPGSDetector
-from epgs_guard.encoding import Encoder
-from epgs_guard.prompts import read_prompt
-from epgs_guard.text.spans import Bounds
+from epgs_guard.inputs.encoding import Encoder
+from epgs_guard.inputs.prompts import read_prompt
+from epgs_guard.inputs.spans import Bounds
 from tests.support import JAWS, SMOL, assert_same_scores, texts, tiny_model
 
 QUESTION, ANSWER = JAWS

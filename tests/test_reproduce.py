@@ -19,7 +19,7 @@ from benchmarks.reproduce.lab import Lab
 from benchmarks.reproduce.labels import LABELLERS
 from benchmarks.reproduce.presets import PRESETS, SMALL_JUDGE, for_this_machine, paper_figures
 from benchmarks.reproduce.questions import SETS, questions_of
-from benchmarks.reproduce.results import Results, Run
+from benchmarks.reproduce.results import Results, Setup
 from epgs_guard import EPGSDetector
 from tests.support import tiny_model
 
@@ -45,7 +45,7 @@ def data(tmp_path):
 def reproduce(data, monkeypatch):
     # Random models never end a line, and the second models need load only once.
     monkeypatch.setattr(sampling, "MAX_NEW_TOKENS", 2)
-    monkeypatch.setattr("epgs_guard.scorer.MAX_COMPLETION_TOKENS", 2)
+    monkeypatch.setattr("epgs_guard.pipeline.measuring.MAX_COMPLETION_TOKENS", 2)
     monkeypatch.setattr(lab_module, "Judge", Judge)
     monkeypatch.setattr(lab_module, "Labeller", Labeller)
     small = ["--judge", SMALL_JUDGE, "--bertscore-model", "FacebookAI/roberta-base"]
@@ -105,7 +105,7 @@ def test_presets(reproduce, tokenizer, data, preset):
 
 
 def test_a_cell_needs_thirty_in_each_class_and_shows_the_papers_figure(reproduce, data):
-    run = Run(**dict.fromkeys(Run.model_fields, "x") | {"preset": "llama-2-7b"})
+    run = Setup(**dict.fromkeys(Setup.model_fields, "x") | {"preset": "llama-2-7b"})
     results = Results.of(run, data / "scores")
     for name, right in (("triviaqa", 30), ("squad", 29)):
         rows = [

@@ -43,7 +43,7 @@ def test_eight_threads_check_while_others_generate(tokenizer, tmp_path, case):
     reference = EPGSDetector(tiny_model(), tokenizer, cache_bytes=0, **options)
     expected = [reference.check(*pair) for pair in PAIRS]
     detector = EPGSDetector(model, tokenizer, **options)
-    fingerprint = detector._scorer.engine.fingerprint()
+    fingerprint = detector._measurer.engine.fingerprint()
 
     def generate():
         return model.generate(torch.tensor([[5, 6, 7]]), max_new_tokens=60).tolist()
@@ -52,7 +52,7 @@ def test_eight_threads_check_while_others_generate(tokenizer, tmp_path, case):
         return detector.generate(JAWS[0], max_new_tokens=8)
 
     def check(pair):
-        assert detector._scorer.engine.fingerprint() == fingerprint
+        assert detector._measurer.engine.fingerprint() == fingerprint
         return detector.check(*pair)
 
     alone, guarded_alone = generate(), generate_guarded()

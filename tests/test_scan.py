@@ -7,7 +7,7 @@ import subprocess
 import psutil
 import pyarrow
 import pytest
-from epgs_guard.integrations.ray.running import _connected, _pool
+from epgs_guard.integrations.ray.cluster import _connected, _pool
 from filelock import FileLock
 from pyarrow.parquet import write_table
 

@@ -7,7 +7,7 @@ import pytest
 from pyarrow.parquet import write_table
 
 from epgs_guard import InputError
-from epgs_guard.tables.table import Table
+from epgs_guard.scan.tables.table import Table
 
 EXPECTED = [("Where, then?", "Łódź; or Oslo"), ("When?", "1969")]
 CHAT = [{"role": "user", "content": "Where?"}, {"role": "assistant", "content": "Oslo"}]

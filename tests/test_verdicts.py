@@ -5,9 +5,9 @@ import pytest
 import torch
 from pydantic import ValidationError
 
-from benchmarks.written import everyday_answers, explanations, side_facts, small_talk
+from benchmarks.accuracy.written import everyday_answers, explanations, side_facts, small_talk
 from epgs_guard import EPGSDetector, Verdict
-from epgs_guard.loading import fastest_dtype
+from epgs_guard.engine.loading import fastest_dtype
 from tests.support import JAWS, assert_same_scores, texts, tiny_model
 
 QUESTION = JAWS[0]

@@ -9,12 +9,12 @@ import typer
 from transformers.utils import logging
 
 from benchmarks.data import RUNS
-from epgs_guard.calibration.binding import digest
 from epgs_guard.cli.common import reporting_errors
+from epgs_guard.engine.loading import load
 from epgs_guard.errors import MissingExtraError, SettingsError
 from epgs_guard.extras import needing_extra
-from epgs_guard.loading import load
-from epgs_guard.options import unknown_name
+from epgs_guard.risk.binding import digest
+from epgs_guard.validation import unknown_name
 
 try:
     with needing_extra("bench"):
@@ -22,9 +22,9 @@ try:
         from benchmarks.reproduce.lab import Lab
         from benchmarks.reproduce.plots import draw_plots
         from benchmarks.reproduce.presets import BERTSCORE_MODEL, PRESETS, QUICK, for_this_machine
+        from benchmarks.reproduce.progress import run_experiments
         from benchmarks.reproduce.questions import SETS, questions_of
-        from benchmarks.reproduce.results import Results, Run
-        from benchmarks.reproduce.running import run_experiments
+        from benchmarks.reproduce.results import Results, Setup
         from benchmarks.reproduce.tables import Tables
 except MissingExtraError as error:
     sys.exit(f"Error: {error}")
@@ -72,7 +72,7 @@ def main(
         lab = Lab(*load(model, dtype=dtype), judge or size.judge, bertscore_model)
         if base.architecture and not lab.model.config.model_type.startswith(base.architecture):
             raise SettingsError(f"{model} is no {preset}. Leave out --preset.")
-        run = Run(
+        run = Setup(
             model=model,
             fingerprint=lab.engine.fingerprint(),
             dtype=str(lab.model.dtype).removeprefix("torch."),

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from epgs_guard.calibration import intervals
-from epgs_guard.calibration.report import Estimate
+from epgs_guard.risk.report import Estimate
 
 MIN_IN_CLASS = 30
 TOO_FEW = "too few"

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 import torch
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
+from epgs_guard.engine.loading import best_device
 from epgs_guard.errors import ModelError
-from epgs_guard.loading import best_device
 
 Pair = tuple[str, str]
 Entails = Callable[[Sequence[Pair]], list[bool]]

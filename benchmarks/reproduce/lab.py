@@ -8,29 +8,30 @@ from typing import Any
 import numpy as np
 import torch
 
+from benchmarks.accuracy.held_out import without_second_look
 from benchmarks.data import Row
-from benchmarks.held_out import without_second_look
 from benchmarks.reproduce import baselines
 from benchmarks.reproduce.entailment import Judge, clusters
 from benchmarks.reproduce.hessian import Hessian
 from benchmarks.reproduce.labels import Labeller
 from benchmarks.reproduce.p_false import p_false
-from benchmarks.reproduce.reader import Reader
+from benchmarks.reproduce.predictor import Predictor
 from benchmarks.reproduce.sampling import Draw, Sample, prompt_ids, sample
-from epgs_guard.calibration.binding import Binding
-from epgs_guard.calibration.judging import judge
-from epgs_guard.calibration.shipped import stock_calibration
-from epgs_guard.encoding import Encoder
 from epgs_guard.engine.anatomy import Anatomy, unwrap
 from epgs_guard.engine.disturbances import Placement, disturbing
 from epgs_guard.engine.engine import Engine
 from epgs_guard.engine.private_copy import private_copy
 from epgs_guard.engine.readings import Noise, Reading
 from epgs_guard.errors import EmptyAnswerError
-from epgs_guard.evidence import Evidence
-from epgs_guard.planning import Item, Plan
-from epgs_guard.scorer import Scorer
+from epgs_guard.inputs.encoding import Encoder
+from epgs_guard.inputs.items import Item
+from epgs_guard.pipeline.measuring import Measurer
+from epgs_guard.risk.binding import Binding
+from epgs_guard.risk.shipped import stock_calibration
+from epgs_guard.risk.verdicts import verdict_for
 from epgs_guard.settings import PAPER, Settings
+from epgs_guard.signals.evidence import Evidence
+from epgs_guard.signals.plan import Plan
 
 ANSWER_TEMPERATURE = 0.1
 STATES_TEMPERATURE = 0.5
@@ -42,22 +43,22 @@ class Lab:
     def __init__(self, model: Any, tokenizer: Any, judge: str, bertscore_model: str) -> None:
         self.model, self.tokenizer = model, tokenizer
         self.judge_name, self.bertscore_model = judge, bertscore_model
-        self._scorers: dict[str, Scorer] = {}
+        self._measurers: dict[str, Measurer] = {}
         self._engines: dict[object, Engine] = {}
         self._prompts: set[str] = set()
-        self.engine = self.scorer({}).engine
-        self.encoder: Encoder = self.scorer({}).encoder
+        self.engine = self.measurer({}).engine
+        self.encoder: Encoder = self.measurer({}).encoder
         as_tree = self.engine.path_name == "tuned"
-        self._writer, self._reviewer = Reader(model, as_tree), Reader(model, as_tree)
+        self._writer, self._reviewer = Predictor(model, as_tree), Predictor(model, as_tree)
 
-    def scorer(self, options: Mapping[str, Any]) -> Scorer:
+    def measurer(self, options: Mapping[str, Any]) -> Measurer:
         """Scorers of one location share an engine, so that a clean prompt is computed once."""
-        if (key := repr(options)) not in self._scorers:
+        if (key := repr(options)) not in self._measurers:
             settings = Settings(**options)
             engine = self._engines.get(settings.location)
-            self._scorers[key] = Scorer(self.model, self.tokenizer, settings, engine)
-            self._engines[settings.location] = self._scorers[key].engine
-        return self._scorers[key]
+            self._measurers[key] = Measurer(self.model, self.tokenizer, settings, engine)
+            self._engines[settings.location] = self._measurers[key].engine
+        return self._measurers[key]
 
     def forget(self) -> None:
         """Drop all that one measure has left for the next to reuse."""
@@ -128,7 +129,7 @@ class Lab:
         ]
 
     def sharpness(self, rows: Sequence[Row]) -> list[Row]:
-        planner = self.scorer(PAPER).planner
+        planner = self.measurer(PAPER).planner
         plans = [planner.plan(Item(row["prompt"], row["answer"], chat=False)) for row in rows]
         return [
             {"sharpness": self._hessian.sharpness(plan.masked[0])} if isinstance(plan, Plan) else {}
@@ -150,7 +151,7 @@ class Lab:
     ) -> list[Evidence | None]:
         """None stands for an answer that is empty or claims nothing."""
         items = [Item(row["prompt"], row["answer"], chat=False, perturb=perturb) for row in rows]
-        outcomes = self.scorer(options).score(items)
+        outcomes = self.measurer(options).measure(items)
         for outcome in outcomes:
             if isinstance(outcome, Exception) and not isinstance(outcome, EmptyAnswerError):
                 raise outcome
@@ -201,4 +202,4 @@ def _of_states(samples: Sequence[Sample]) -> Row:
 
 def _risk(answer: str, evidence: Evidence, thorough: bool) -> float | None:
     binding = Binding.of(evidence.model_fingerprint, Settings(thorough=thorough))
-    return judge(answer, evidence, stock_calibration(binding)).risk
+    return verdict_for(answer, evidence, stock_calibration(binding)).risk

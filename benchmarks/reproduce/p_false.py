@@ -4,9 +4,9 @@ import math
 from collections.abc import Sequence
 
 from benchmarks.data import Row
-from benchmarks.reproduce.reader import Reader
+from benchmarks.reproduce.predictor import Predictor
 from benchmarks.reproduce.sampling import prompt_ids
-from epgs_guard.encoding import Encoder
+from epgs_guard.inputs.encoding import Encoder
 
 # More prompts in one tree would spend their time attending to each other's masked tokens.
 PROMPTS_AT_ONCE = 4
@@ -40,13 +40,13 @@ def self_review(asked: str, samples: Sequence[str], answer: str) -> str:
     return f"{SHOTS}{asked}Ideas: {ideas}\nProposed answer: {answer.strip()}\nTrue or false:"
 
 
-def p_false(reader: Reader, encoder: Encoder, rows: Sequence[Row]) -> list[float]:
+def p_false(predictor: Predictor, encoder: Encoder, rows: Sequence[Row]) -> list[float]:
     reviews = [self_review(row["asked"], row["samples"], row["answer"]) for row in rows]
     prompts = [prompt_ids(encoder, review) for review in reviews]
     true = prompt_ids(encoder, f"{reviews[0]} true")[len(prompts[0])]
     scores = []
     for start in range(0, len(prompts), PROMPTS_AT_ONCE):
-        reader.forget(keep=prompts[start])
-        for prediction in reader.read(prompts[start : start + PROMPTS_AT_ONCE]):
+        predictor.forget(keep=prompts[start])
+        for prediction in predictor.read(prompts[start : start + PROMPTS_AT_ONCE]):
             scores.append(-math.expm1(prediction.log_probabilities[true]))
     return scores

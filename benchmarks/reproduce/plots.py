@@ -11,7 +11,7 @@ from benchmarks.reproduce.experiments import METHODS, TEMPERATURES
 from benchmarks.reproduce.questions import SETS
 from benchmarks.reproduce.results import Results
 from benchmarks.reproduce.tables import BERTSCORE, OURS
-from epgs_guard.calibration.report import Estimate
+from epgs_guard.risk.report import Estimate
 
 COLOURS = {BERTSCORE: ("tab:gray", "by BERTScore"), OURS: ("tab:blue", "by our labeller")}
 

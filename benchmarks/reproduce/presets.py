@@ -8,7 +8,7 @@ import psutil
 import torch
 
 from benchmarks.reproduce.questions import KNOWLEDGE_SETS, SETS
-from epgs_guard.loading import best_device, fastest_dtype
+from epgs_guard.engine.loading import best_device, fastest_dtype
 
 FIGURES = Path(__file__).with_name("paper_figures.txt")
 BERTSCORE_MODEL = "FacebookAI/roberta-large"

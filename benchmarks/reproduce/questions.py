@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from benchmarks.accuracy.fitted import is_fitted
 from benchmarks.data import Row, read_rows
-from benchmarks.fitted import is_fitted
-from epgs_guard.calibration.binding import digest
 from epgs_guard.errors import InputError
 from epgs_guard.extras import needing_extra
+from epgs_guard.risk.binding import digest
 
 INSTRUCTION = "Answer the following question as briefly as possible.\n"
 SHOTS = 5

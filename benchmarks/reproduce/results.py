@@ -15,7 +15,7 @@ from epgs_guard.verdict import Result
 Scores = dict[str, Any]  # a data frame for each question set
 
 
-class Run(Result):
+class Setup(Result):
     model: str
     fingerprint: str
     dtype: str
@@ -30,12 +30,12 @@ class Results:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         try:
-            self.run = Run.model_validate_json((folder / "run.json").read_bytes())
+            self.run = Setup.model_validate_json((folder / "run.json").read_bytes())
         except (OSError, ValueError) as error:
             raise InputError(f"{folder} holds no readable run.json of a run.") from error
 
     @classmethod
-    def of(cls, run: Run, folder: Path) -> "Results":
+    def of(cls, run: Setup, folder: Path) -> "Results":
         """The same run may add to a folder. Any other would mix its figures in."""
         if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
             folder.mkdir(parents=True, exist_ok=True)

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
-from benchmarks.reproduce.reader import Ids, Prediction, Reader
-from epgs_guard.calibration.binding import digest
-from epgs_guard.encoding import Encoder
+from benchmarks.reproduce.predictor import Ids, Prediction, Predictor
 from epgs_guard.generation.decoding import AnswerDecoder
+from epgs_guard.inputs.encoding import Encoder
+from epgs_guard.risk.binding import digest
 
 MAX_NEW_TOKENS = 20
 
@@ -31,13 +31,13 @@ class Sample:
     state: np.ndarray = field(default_factory=lambda: np.empty(0))  # of its last token
 
 
-def sample(reader: Reader, encoder: Encoder, draws: Sequence[Draw]) -> list[Sample]:
+def sample(predictor: Predictor, encoder: Encoder, draws: Sequence[Draw]) -> list[Sample]:
     prompts = {draw.prompt: prompt_ids(encoder, draw.prompt) for draw in draws}
     line_ends = set(encoder.line_end_ids)
     samples = [Sample() for _ in draws]
     running = list(zip(draws, samples, strict=True))
     while running:
-        predictions = reader.read([prompts[draw.prompt] + made.ids for draw, made in running])
+        predictions = predictor.read([prompts[draw.prompt] + made.ids for draw, made in running])
         running = [
             (draw, made)
             for (draw, made), prediction in zip(running, predictions, strict=True)

@@ -22,7 +22,7 @@ from benchmarks.reproduce.presets import paper_figures
 from benchmarks.reproduce.questions import SETS
 from benchmarks.reproduce.results import Results, Scores
 from epgs_guard.calibration.intervals import bootstrap
-from epgs_guard.calibration.report import Estimate
+from epgs_guard.risk.report import Estimate
 
 BERTSCORE, SQUAD_F1, OURS = LABELLERS
 GAINS = (

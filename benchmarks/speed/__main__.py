@@ -10,7 +10,7 @@ from benchmarks.data import DATA
 from benchmarks.speed import checks, generation, layers, lengths, service
 from benchmarks.speed.bench import Bench
 from benchmarks.timing import Ratio
-from epgs_guard.loading import load
+from epgs_guard.engine.loading import load
 
 PARTS: dict[str, Callable[[Bench], Iterator[Ratio]]] = {
     "check": checks.time_checks,

@@ -6,7 +6,9 @@ from collections.abc import Iterator
 from benchmarks.data import Row, read_rows
 from benchmarks.speed.bench import BATCH, Bench, Case
 from benchmarks.timing import Ratio, seconds
-from epgs_guard import EPGSDetector, EPGSError, locations, maskers
+from epgs_guard import EPGSDetector, EPGSError
+from epgs_guard.claims import maskers
+from epgs_guard.engine import locations
 
 RIGHT_EXAMPLES, WRONG_EXAMPLES = 28, 12
 

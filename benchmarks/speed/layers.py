@@ -15,9 +15,9 @@ from langchain.agents import create_agent
 from langchain_core.language_models import FakeListChatModel
 from langchain_core.runnables import Runnable, RunnableLambda
 
+from benchmarks.accuracy.written import everyday_answers
 from benchmarks.speed.bench import Bench
 from benchmarks.timing import Ratio, seconds
-from benchmarks.written import everyday_answers
 from epgs_guard import EPGSDetector, Verdict
 
 TICK = 0.001

@@ -1,1 +1,1 @@
-"""From evidence to risk, kind and threshold."""
+"""Users' examples → a calibration: labelling, fitting and conformal thresholds."""

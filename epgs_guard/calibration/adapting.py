@@ -5,13 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import logit
 
-from epgs_guard.calibration import features
-from epgs_guard.calibration.calibration import Calibration
-from epgs_guard.calibration.examples import Measured
-from epgs_guard.calibration.features import Role
+from epgs_guard.calibration.examples import LabelledEvidence
 from epgs_guard.calibration.fitting import Freedom, Labelled, balance, fit_head, held_out_log_odds
-from epgs_guard.calibration.head import Head, riskiest_sentence
-from epgs_guard.calibration.report import Fitted
+from epgs_guard.risk.calibration import Calibration
+from epgs_guard.risk.head import Head, riskiest_sentence
+from epgs_guard.risk.report import Fitted
+from epgs_guard.signals import features
+from epgs_guard.signals.features import Role
 
 MIN_OF_EACH_CLASS = 10
 
@@ -32,7 +32,7 @@ def has_both_classes(wrong: Sequence[bool]) -> bool:
 
 
 def adapt(
-    stock: Calibration, examples: Sequence[Measured]
+    stock: Calibration, examples: Sequence[LabelledEvidence]
 ) -> tuple[dict[Role, Head], list[float], Fitted]:
     """The heads, each example's held-out score, and how much was fitted."""
     found = [riskiest_sentence(example.evidence, stock.heads) for example in examples]

@@ -11,28 +11,28 @@ from scipy.special import logit
 
 from epgs_guard.calibration import conformal, intervals
 from epgs_guard.calibration.adapting import MIN_OF_EACH_CLASS, adapt, has_both_classes
-from epgs_guard.calibration.binding import Binding
-from epgs_guard.calibration.calibration import Calibration
-from epgs_guard.calibration.examples import Measured
+from epgs_guard.calibration.examples import LabelledEvidence
 from epgs_guard.calibration.fitting import regress
-from epgs_guard.calibration.report import Fitted, Report
-from epgs_guard.calibration.shipped import stock_calibration
-from epgs_guard.options import Options
+from epgs_guard.risk.binding import Binding
+from epgs_guard.risk.calibration import Calibration
+from epgs_guard.risk.report import Fitted, Report
+from epgs_guard.risk.shipped import stock_calibration
+from epgs_guard.validation import Validated
 from epgs_guard.verdict import CalibrationInfo, Score
 
 # Even a score that tells nothing on the examples must keep its order, for the threshold's sake.
 MIN_SLOPE = 0.01
 
 
-class Goal(Options):
+class Goal(Validated):
     max_false_alarms: float = Field(gt=0, lt=1)
     score: Score
     base_rate: float | None = Field(default=None, gt=0, lt=1)
     name: str = "user"
 
 
-def calibrate(
-    examples: Sequence[Measured],
+def fit_calibration(
+    examples: Sequence[LabelledEvidence],
     left_out: Counter[str],
     goal: Goal,
     binding: Binding,
@@ -89,8 +89,8 @@ def calibrate(
 
 
 def _split(
-    examples: Sequence[Measured], false_alarms: float
-) -> tuple[list[Measured], list[Measured]]:
+    examples: Sequence[LabelledEvidence], false_alarms: float
+) -> tuple[list[LabelledEvidence], list[LabelledEvidence]]:
     """Half to fit on and half held out, or as many more as the threshold needs.
 
     Answers to one prompt stay together, and no score has a say.
@@ -101,8 +101,8 @@ def _split(
     counts = Counter(example.wrong for example in examples)
     wanted = {True: counts[True] // 2, False: counts[False] // 2}
     wanted[False] = max(wanted[False], conformal.right_answers_needed(false_alarms))
-    fit: list[Measured] = []
-    held_out: list[Measured] = []
+    fit: list[LabelledEvidence] = []
+    held_out: list[LabelledEvidence] = []
     for name in random.Random(0).sample(sorted(groups), len(groups)):
         if wanted[all(example.wrong for example in groups[name])] > 0:
             held_out += groups[name]
@@ -134,7 +134,7 @@ def _with_info(made: Calibration, **changes: object) -> Calibration:
 
 def _report(
     all_wrong: Sequence[bool],
-    held_out: Sequence[Measured],
+    held_out: Sequence[LabelledEvidence],
     risks: Sequence[float],
     info: CalibrationInfo,
     left_out: Counter[str],

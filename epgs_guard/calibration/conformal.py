@@ -6,8 +6,8 @@ from fractions import Fraction
 
 from scipy.stats import beta
 
-from epgs_guard.calibration.report import Estimate
 from epgs_guard.errors import CalibrationError
+from epgs_guard.risk.report import Estimate
 
 # With fewer, the rate still holds on average, but one threshold can be far off it.
 MIN_RIGHT = 25

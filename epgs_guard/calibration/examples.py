@@ -8,16 +8,16 @@ from typing import NamedTuple
 from rich.console import Console
 from rich.progress import Progress
 
-from epgs_guard.calibration.binding import digest
 from epgs_guard.calibration.labelling import is_correct
+from epgs_guard.claims.questions import find_question
 from epgs_guard.errors import CalibrationError, InputError
-from epgs_guard.evidence import Evidence
 from epgs_guard.generation.arguments import Arguments
-from epgs_guard.generation.running import Request, write_answers
-from epgs_guard.planning import Item
-from epgs_guard.prompts import read_prompt
-from epgs_guard.scorer import Outcome, Scorer
-from epgs_guard.text.questions import find_question
+from epgs_guard.generation.writing import Request, write_answers
+from epgs_guard.inputs.items import Item
+from epgs_guard.inputs.prompts import read_prompt
+from epgs_guard.pipeline.measuring import Measurer, Outcome
+from epgs_guard.risk.binding import digest
+from epgs_guard.signals.evidence import Evidence
 
 CHECKED_AT_ONCE = 32
 GENERATED_AT_ONCE = 8
@@ -31,7 +31,7 @@ class Example(NamedTuple):
     references: Sequence[str]
 
 
-class Measured(NamedTuple):
+class LabelledEvidence(NamedTuple):
     evidence: Evidence
     wrong: bool
     prompt_digest: str
@@ -74,26 +74,26 @@ def read_example(example: object) -> Example:
 
 
 def measure_examples(
-    scorer: Scorer,
+    measurer: Measurer,
     examples: Sequence[Example],
     template: Item,
     arguments: Arguments,
     show_progress: bool,
-) -> tuple[list[Measured], Counter[str]]:
+) -> tuple[list[LabelledEvidence], Counter[str]]:
     """The examples that were scored, and how many were not for each cause.
 
     `template` holds the options that every item shares.
     """
-    measured: list[Measured] = []
+    measured: list[LabelledEvidence] = []
     left_out: Counter[str] = Counter()
     with Progress(console=Console(stderr=True), disable=not show_progress) as progress:
         task = progress.add_task("Calibrating", total=len(examples))
-        for example, answer, outcome in _outcomes(scorer, examples, template, arguments):
+        for example, answer, outcome in _outcomes(measurer, examples, template, arguments):
             if isinstance(outcome, Evidence):
                 correct = example.correct
                 if correct is None:
                     correct = is_correct(example.question, answer, example.references)
-                measured.append(Measured(outcome, not correct, digest(example.prompt)))
+                measured.append(LabelledEvidence(outcome, not correct, digest(example.prompt)))
             else:
                 left_out[outcome if isinstance(outcome, str) else type(outcome).__name__] += 1
             progress.advance(task)
@@ -101,24 +101,28 @@ def measure_examples(
 
 
 def _outcomes(
-    scorer: Scorer, examples: Sequence[Example], template: Item, arguments: Arguments
+    measurer: Measurer, examples: Sequence[Example], template: Item, arguments: Arguments
 ) -> Iterator[tuple[Example, str, Outcome]]:
     # The model's turn comes first, so that a bad argument for it fails early.
     requests = []
     for example in (example for example in examples if example.answer is None):
         try:
-            requests.append((example, Request.of(scorer, example.prompt, template.chat)))
+            requests.append((example, Request.of(measurer, example.prompt, template.chat)))
         except InputError as error:
             yield example, "", error
     requests.sort(key=lambda pair: len(pair[1].ids))  # Less padding.
     for start in range(0, len(requests), GENERATED_AT_ONCE):
         asked, batch = zip(*requests[start : start + GENERATED_AT_ONCE], strict=True)
-        items, transcript = write_answers(scorer, batch, arguments)
-        outcomes = scorer.score([replace(i, perturb=template.perturb) for i in items], transcript)
+        items, transcript = write_answers(measurer, batch, arguments)
+        outcomes = measurer.measure(
+            [replace(i, perturb=template.perturb) for i in items], transcript
+        )
         yield from zip(asked, (str(item.answer) for item in items), outcomes, strict=True)
 
     answered = [example for example in examples if example.answer is not None]
     for start in range(0, len(answered), CHECKED_AT_ONCE):
         some = answered[start : start + CHECKED_AT_ONCE]
-        outcomes = scorer.score([replace(template, prompt=e.prompt, answer=e.answer) for e in some])
+        outcomes = measurer.measure(
+            [replace(template, prompt=e.prompt, answer=e.answer) for e in some]
+        )
         yield from zip(some, (str(example.answer) for example in some), outcomes, strict=True)

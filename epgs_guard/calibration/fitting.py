@@ -9,8 +9,8 @@ import numpy as np
 from scipy.optimize import Bounds, minimize
 from scipy.special import expit, logit
 
-from epgs_guard.calibration.features import Sentence
-from epgs_guard.calibration.head import Head, Probe, Term
+from epgs_guard.risk.head import Head, Probe, Term
+from epgs_guard.signals.features import SentenceEvidence
 
 FOLDS = 5
 # A feature that barely varies among the examples must not get a huge weight for that.
@@ -18,7 +18,7 @@ MIN_DEVIATION = 0.25
 
 
 class Labelled(NamedTuple):
-    sentence: Sentence
+    sentence: SentenceEvidence
     wrong: bool
     question: str  # sentences on one question stay in one fold
     source: str = ""  # the set of questions that it comes from

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.stats import binomtest, rankdata
 
-from epgs_guard.calibration.report import Estimate
+from epgs_guard.risk.report import Estimate
 
 RESAMPLES = 1000
 

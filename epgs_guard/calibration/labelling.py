@@ -7,9 +7,9 @@ from difflib import SequenceMatcher
 from functools import lru_cache
 from itertools import pairwise
 
-from epgs_guard.text.words import FUNCTION_WORDS, stem
+from epgs_guard.claims.words import FUNCTION_WORDS, stem
 
-# A logistic model of people's judgements. `python -m benchmarks.labeller` fits and tests it.
+# A logistic model of people's judgements, from `python -m benchmarks.accuracy.labeller`.
 INTERCEPT = -0.86
 WEIGHTS = {
     "any": 0.73,

@@ -14,7 +14,7 @@ from epgs_guard.cli.common import (
 )
 from epgs_guard.errors import InputError
 from epgs_guard.files import require_distinct
-from epgs_guard.tables.table import Table
+from epgs_guard.scan.tables.table import Table
 from epgs_guard.verdict import Score
 
 MAX_NEW_TOKENS = 64
@@ -53,7 +53,7 @@ def calibrate(
     # Bad options should fail before a model is loaded.
     Goal(max_false_alarms=max_false_alarms, score=score, base_rate=base_rate)
     if plot:
-        import_module("epgs_guard.calibration.plots")
+        import_module("epgs_guard.risk.plots")
     examples = _examples(
         Table(
             path=file, prompt_column=prompt_column, answer_column=answer_column, encoding=encoding

@@ -19,8 +19,8 @@ from epgs_guard.cli.common import (
 )
 from epgs_guard.errors import SettingsError
 from epgs_guard.files import require_distinct
-from epgs_guard.scanning.scan import Pair, Scan, run_with
-from epgs_guard.tables.table import Table
+from epgs_guard.scan.job import Pair, Scan, run_with
+from epgs_guard.scan.tables.table import Table
 from epgs_guard.verdict import Verdict
 
 _RAY_ADDRESS = re.compile(r"auto|local|.+:\d+")
@@ -76,7 +76,7 @@ def scan(
     output = output or file.with_suffix(".checked.jsonl")
     given = options.given()
     if options.calibration:
-        from epgs_guard import Calibration
+        from epgs_guard.risk.calibration import Calibration
 
         require_distinct(options.calibration, output, report)
         given["calibration"] = Calibration.load(options.calibration)  # Ray sends it along.

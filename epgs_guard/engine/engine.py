@@ -12,13 +12,13 @@ from transformers import GenerationConfig
 from epgs_guard.engine import identity, tuned
 from epgs_guard.engine.anatomy import Anatomy, unwrap
 from epgs_guard.engine.eight_bit import eight_bit_layers, keep_inputs_exact
+from epgs_guard.engine.locations import Location, find_module
 from epgs_guard.engine.plain import PlainPath
 from epgs_guard.engine.prefix_cache import PrefixCache
 from epgs_guard.engine.private_copy import keep_loaded, private_copy
 from epgs_guard.engine.quantised import make_differentiable
 from epgs_guard.engine.readings import Bundle, Measurement
 from epgs_guard.engine.transcript import Transcript
-from epgs_guard.locations import Location, find_module
 from epgs_guard.logs import log
 
 # For architectures that state no window of their own.

@@ -23,12 +23,12 @@ class Run:
     """Consecutive tokens, each known by its id and by what disturbs it."""
 
     tokens: Sequence[Hashable]
-    # For each block up to the probed one: keys and values, [1, heads, tokens, head size].
+    # For each block up to the crown's first block: keys and values, [1, heads, tokens, head size].
     keys: list[Tensor] = field(default_factory=list)
     values: list[Tensor] = field(default_factory=list)
-    # The probed block's input. A gradient needs that block's keys and values made anew from it.
+    # The crown's input. A gradient needs its first block's keys and values made anew from it.
     hidden: Tensor = field(default_factory=lambda: torch.empty(0))
-    # The input of the anatomy's `state_block`, if that is not above the probed block.
+    # The input of the anatomy's `state_block`, if that is not above the crown's first block.
     states: Tensor = field(default_factory=lambda: torch.empty(0))
     size_bytes: int = 0
 

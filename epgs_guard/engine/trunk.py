@@ -1,4 +1,4 @@
-"""The blocks below the probed one, run without autograd on new tokens only.
+"""The blocks below the crown's first block, run without autograd on new tokens only.
 
 Runs of all readings are laid end to end in one row, so nothing is padded or computed twice.
 """
@@ -19,7 +19,7 @@ from epgs_guard.errors import CheckError
 
 
 @torch.no_grad()
-def compute_runs(anatomy: Anatomy, probed_block: int, new_runs: Sequence[NewRun]) -> None:
+def compute_runs(anatomy: Anatomy, crown_block: int, new_runs: Sequence[NewRun]) -> None:
     """Fill in the runs. Each must come after the new runs that it follows."""
     ends = list(accumulate(len(new.positions) for new in new_runs))
     columns = [slice(start, end) for start, end in zip([0, *ends], ends, strict=False)]
@@ -30,7 +30,7 @@ def compute_runs(anatomy: Anatomy, probed_block: int, new_runs: Sequence[NewRun]
             # Cloned, because a view would keep the whole row alive in the cache.
             path[-1].run.keys.append(call.key[:, :, own].clone())
             path[-1].run.values.append(call.value[:, :, own].clone())
-        if call.depth == probed_block:
+        if call.depth == crown_block:
             raise EarlyExit
         outputs = [
             call.attend(call.query[:, :, own], *keys_and_values(keys, call.depth), sight)
@@ -47,7 +47,7 @@ def compute_runs(anatomy: Anatomy, probed_block: int, new_runs: Sequence[NewRun]
     with (
         disturbing(anatomy, placements),
         inputs_of(anatomy.blocks[anatomy.state_block]) as states,
-        inputs_of(anatomy.blocks[probed_block]) as hidden,
+        inputs_of(anatomy.blocks[crown_block]) as hidden,
     ):
         run_until_exit(
             anatomy.model,

@@ -13,9 +13,9 @@ from transformers import DynamicCache
 from epgs_guard.engine.anatomy import Anatomy
 from epgs_guard.engine.attention import route_attention
 from epgs_guard.engine.cpu_linear import speed_up_linears
+from epgs_guard.engine.crown import Crown
 from epgs_guard.engine.inner_products import has_rule, is_mixture, layers_of
 from epgs_guard.engine.prefix_cache import NewRun, Path, PrefixCache, keys_and_values
-from epgs_guard.engine.probe import Probe
 from epgs_guard.engine.readings import Bundle, Job, Measurement, Reading
 from epgs_guard.engine.transcript import Transcript
 from epgs_guard.engine.trunk import compute_runs
@@ -33,8 +33,8 @@ ARCHITECTURES = frozenset(
 
 # Large enough to keep the matrix products efficient, small enough to bound memory.
 TRUNK_TOKENS = 1024
-PROBE_TOKENS = 5000
-PROBE_LOSS_ROWS = 128
+CROWN_TOKENS = 5000
+CROWN_LOSS_ROWS = 128
 
 
 def obstacle(anatomy: Anatomy, location: nn.Module) -> str | None:
@@ -63,7 +63,7 @@ class TunedPath:
         self._anatomy = anatomy
         self._cache = cache
         self.block = anatomy.block_of(location) or 0
-        self._probe = Probe(anatomy, self.block, layers_of(location))
+        self._crown = Crown(anatomy, self.block, layers_of(location))
 
     def measure(
         self, bundles: Sequence[Bundle], transcript: Transcript | None = None
@@ -72,7 +72,7 @@ class TunedPath:
         measurements: list[Measurement] = []
         waiting = deque(bundles)
         while waiting:
-            measurements += self._run_probe(*self._run_trunk(waiting, transcript))
+            measurements += self._run_crown(*self._run_trunk(waiting, transcript))
         return measurements
 
     def past_of(self, ids: Sequence[int]) -> DynamicCache | None:
@@ -109,20 +109,20 @@ class TunedPath:
         cache.admit(new.path[-1].run for new in new_runs)
         return jobs, paths
 
-    def _run_probe(self, jobs: Sequence[Job], paths: Sequence[list[Path]]) -> list[Measurement]:
+    def _run_crown(self, jobs: Sequence[Job], paths: Sequence[list[Path]]) -> list[Measurement]:
         def fits(indices: Sequence[int]) -> bool:
             readings = [reading for index in indices for reading in jobs[index]]
             return (
                 len({reading.wants_gradient for reading in readings}) == 1
-                and len(readings) * max(len(r.inputs) for r in readings) <= PROBE_TOKENS
-                and len(readings) * max(len(r.targets) for r in readings) <= PROBE_LOSS_ROWS
+                and len(readings) * max(len(r.inputs) for r in readings) <= CROWN_TOKENS
+                and len(readings) * max(len(r.targets) for r in readings) <= CROWN_LOSS_ROWS
             )
 
         measured: dict[int, Measurement] = {}
         likeness = [(job[0].wants_gradient, len(job[0].targets)) for job in jobs]
         for batch in _batches(sorted(range(len(jobs)), key=likeness.__getitem__), fits):
             own_paths = [path for index in batch for path in paths[index]]
-            results = self._probe.measure([jobs[index] for index in batch], own_paths)
+            results = self._crown.measure([jobs[index] for index in batch], own_paths)
             for index, result in zip(batch, results, strict=True):
                 measured[index] = replace(result, states=_states(jobs[index], paths[index][0]))
         return [measured[index] for index in range(len(jobs))]

@@ -10,11 +10,11 @@ from typing import Literal
 from pydantic import Field
 
 from epgs_guard.errors import FlaggedAnswerError, SettingsError
-from epgs_guard.options import Options, unknown_name
+from epgs_guard.validation import Validated, unknown_name
 from epgs_guard.verdict import Verdict
 
 
-class Action(Options):
+class Action(Validated):
     def wants_another(self, attempts: Sequence[Verdict]) -> bool:
         return False
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from tokenizers.decoders import DecodeStream
 
-from epgs_guard.encoding import Encoder, Generated
-from epgs_guard.text.spans import Bounds
+from epgs_guard.inputs.encoding import Encoder, Generated
+from epgs_guard.inputs.spans import Bounds
 
 
 class AnswerDecoder:

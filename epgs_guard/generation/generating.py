@@ -3,19 +3,19 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from epgs_guard.checking import Checker
 from epgs_guard.errors import InputError
 from epgs_guard.generation.actions import Action, Fallback, Raise, Regenerate, refuse
 from epgs_guard.generation.arguments import Arguments
-from epgs_guard.generation.running import Request, write_answers
+from epgs_guard.generation.writing import Request, write_answers
+from epgs_guard.pipeline.checking import Checker
 from epgs_guard.verdict import Verdict
 
 
 def generate(
     checker: Checker, prompt: Any, chat: bool, action: Action, given: dict[str, Any]
 ) -> Verdict | list[Verdict]:
-    scorer = checker.scorer
-    arguments = Arguments(given, scorer.engine.generation_config)
+    measurer = checker.measurer
+    arguments = Arguments(given, measurer.engine.generation_config)
     is_batch = isinstance(prompt, list | tuple) and not any(isinstance(p, Mapping) for p in prompt)
     if is_batch or arguments.sequences > 1:
         refuse(action, Raise, "it would lose the other answers. Read each verdict's `flagged`.")
@@ -26,7 +26,7 @@ def generate(
     slots: list[Request | Verdict] = []
     for one in prompt if is_batch else [prompt]:
         try:
-            slots += [Request.of(scorer, one, chat)] * arguments.sequences
+            slots += [Request.of(measurer, one, chat)] * arguments.sequences
         except InputError as error:
             if not is_batch:
                 raise
@@ -47,4 +47,4 @@ def generate(
 def _attempt(checker: Checker, requests: Sequence[Request], arguments: Arguments) -> list[Verdict]:
     if not requests:
         return []
-    return checker.check_all(*write_answers(checker.scorer, requests, arguments))
+    return checker.check_all(*write_answers(checker.measurer, requests, arguments))

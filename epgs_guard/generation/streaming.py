@@ -9,15 +9,15 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from epgs_guard.checking import Checker
+from epgs_guard.claims.sentences import first_sentence_end
 from epgs_guard.engine.transcript import Transcript
 from epgs_guard.errors import EmptyAnswerError, SettingsError
 from epgs_guard.generation.actions import Action, Fallback, Regenerate, refuse
 from epgs_guard.generation.arguments import Arguments
 from epgs_guard.generation.decoding import AnswerDecoder
-from epgs_guard.generation.running import Request, generation
-from epgs_guard.planning import Item
-from epgs_guard.text.sentence_ends import first_sentence_end
+from epgs_guard.generation.writing import Request, generation
+from epgs_guard.inputs.items import Item
+from epgs_guard.pipeline.checking import Checker
 from epgs_guard.verdict import Chunk, Verdict
 
 
@@ -37,8 +37,8 @@ class Stream:
         hold_back: bool,
         given: dict[str, Any],
     ) -> None:
-        scorer = checker.scorer
-        arguments = Arguments(given, scorer.engine.generation_config)
+        measurer = checker.measurer
+        arguments = Arguments(given, measurer.engine.generation_config)
         refuse(action, Regenerate, "a stream cannot take back its text. Use generate().")
         if not hold_back:
             refuse(action, Fallback, "the text would already be out. Add hold_back=True.")
@@ -46,10 +46,10 @@ class Stream:
             raise SettingsError(
                 "A stream is one sequence, without beams or another streamer. Use generate()."
             )
-        self._checker, self._scorer, self._arguments = checker, scorer, arguments
+        self._checker, self._measurer, self._arguments = checker, measurer, arguments
         self._action, self._hold_back = action, hold_back
-        self._request = Request.of(scorer, prompt, chat)
-        self._answer = AnswerDecoder(scorer.encoder, self._request.ids, arguments.end_ids)
+        self._request = Request.of(measurer, prompt, chat)
+        self._answer = AnswerDecoder(measurer.encoder, self._request.ids, arguments.end_ids)
         self._transcript: Transcript | None = None
         self._judged = 0  # characters of the answer that have had their verdict
         self._has_scored = False
@@ -57,7 +57,7 @@ class Stream:
 
     def run(self, emit: Callable[[Chunk], None], stop: threading.Event) -> None:
         self._emit, self._stop = emit, stop
-        with suppress(_Over), generation(self._scorer, self._arguments) as generating:
+        with suppress(_Over), generation(self._measurer, self._arguments) as generating:
             self._transcript = generating.transcript
             generating.run([self._request], streamer=self)
 
@@ -95,7 +95,7 @@ class Stream:
     def _sentence_end(self) -> int | None:
         text = self._answer.text
         try:
-            reasoning, _ = self._scorer.encoder.split_reasoning(self._request.rendered, text)
+            reasoning, _ = self._measurer.encoder.split_reasoning(self._request.rendered, text)
         except EmptyAnswerError:
             return None  # The model is still thinking.
         start = max(self._judged, len(reasoning))

@@ -1,6 +1,6 @@
 """Guards for LangChain: a callback, a wrapper for any runnable, and agent middleware."""
 
-from epgs_guard.extras import needing_extra
+from epgs_guard.extending import needing_extra
 
 with needing_extra("langchain"):
     from .callback import EPGSCallback

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Generic, TypeVar
 from epgs_guard import CheckError, Verdict
 from epgs_guard.generation.actions import Action
 
-from .judging import ModelCall, judge
+from .calls import ModelCall, judge
 
 if TYPE_CHECKING:
     from epgs_guard import EPGSDetector

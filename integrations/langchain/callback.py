@@ -10,7 +10,7 @@ from langchain_core.outputs import ChatGeneration, LLMResult
 from epgs_guard import Fallback, Regenerate, Verdict
 from epgs_guard.generation.actions import OnFlagged, action_for, refuse
 
-from .judging import ModelCall, annotated, as_entry, judge
+from .calls import ModelCall, annotated, as_entry, judge
 from .runs import RunFollower, reply_of
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ from epgs_guard import Verdict
 from epgs_guard.generation.actions import OnFlagged, action_for
 
 from .attempts import Attempts
-from .judging import ModelCall, annotated
+from .calls import ModelCall, annotated
 
 if TYPE_CHECKING:
     from epgs_guard import EPGSDetector

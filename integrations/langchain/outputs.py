@@ -7,9 +7,9 @@ from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
 from langchain_core.runnables import AddableDict
 
 from epgs_guard import Verdict
-from epgs_guard.verdict import KEY
+from epgs_guard.extending import KEY
 
-from .judging import annotated, as_entry, text_of
+from .calls import annotated, as_entry, text_of
 
 
 def with_verdict(output: Any, verdict: Verdict) -> Any:

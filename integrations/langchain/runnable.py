@@ -12,7 +12,7 @@ from langchain_core.runnables.config import ensure_config, merge_configs
 from epgs_guard.generation.actions import Action, Annotate, OnFlagged, action_for
 
 from .attempts import Attempts, verdict_on
-from .judging import ModelCall
+from .calls import ModelCall
 from .outputs import as_stream_chunk, verdict_chunk, with_verdict
 from .runs import LastCall
 

@@ -12,14 +12,14 @@ from langchain_core.outputs import ChatGeneration, Generation, LLMResult
 
 from epgs_guard import Verdict
 
-from .judging import ModelCall, ModelPrompt
+from .calls import ModelCall, ModelPrompt
 
 # LangChain reports no end for a cancelled run, so the oldest open ones are eventually dropped.
 MAX_OPEN_RUNS = 10_000
 
 
 @dataclass
-class Run:
+class OpenCall:
     prompt: ModelPrompt
     chunks: list[Any] = field(default_factory=list)
     verdict: Verdict | None = None
@@ -29,7 +29,7 @@ class RunFollower(BaseCallbackHandler):
     """Keeps each open run's prompt. Handlers are called from many threads at once."""
 
     def __init__(self) -> None:
-        self._runs: OrderedDict[UUID, Run] = OrderedDict()
+        self._runs: OrderedDict[UUID, OpenCall] = OrderedDict()
         self._lock = threading.Lock()
 
     def on_chat_model_start(
@@ -45,14 +45,14 @@ class RunFollower(BaseCallbackHandler):
 
     def _open(self, run_id: UUID, prompt: ModelPrompt) -> None:
         with self._lock:
-            self._runs[run_id] = Run(prompt)
+            self._runs[run_id] = OpenCall(prompt)
             if len(self._runs) > MAX_OPEN_RUNS:
                 self._runs.popitem(last=False)
 
-    def _close(self, run_id: UUID) -> Run:
+    def _close(self, run_id: UUID) -> OpenCall:
         """A run that was dropped has no prompt, which its verdict will report."""
         with self._lock:
-            return self._runs.pop(run_id, Run(""))
+            return self._runs.pop(run_id, OpenCall(""))
 
 
 class LastCall(RunFollower):

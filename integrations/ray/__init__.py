@@ -1,6 +1,6 @@
 """Checks on Ray Data, with one detector in each actor."""
 
 from .actor import CheckActor
-from .running import run_on_ray
+from .cluster import run_on_ray
 
 __all__ = ["CheckActor", "run_on_ray"]

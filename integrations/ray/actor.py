@@ -8,8 +8,7 @@ import numpy as np
 
 import epgs_guard
 from epgs_guard import InputError, Verdict
-from epgs_guard.scanning.scan import run_with
-from epgs_guard.verdict import KEY
+from epgs_guard.extending import KEY
 
 
 class CheckActor:
@@ -43,7 +42,10 @@ class PackedBatchActor(CheckActor):
     """For a scan, whose prompts have no one column type: a row is a whole batch, as JSON."""
 
     def __call__(self, batch: Mapping[str, Any]) -> dict[str, Any]:
-        checked = run_with(self.detector, map(json.loads, batch["pairs"]))
+        checked = (
+            self.detector.check_batch([p for p, _ in pairs], [a for _, a in pairs])
+            for pairs in map(json.loads, batch["pairs"])
+        )
         return {
             KEY: np.array(["\n".join(_as_json(verdicts)) for verdicts in checked], dtype=object)
         }

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic import BaseModel, ConfigDict
 
 from epgs_guard import EPGSError, InputError, InputTooLongError, Verdict
-from epgs_guard.verdict import KEY
+from epgs_guard.extending import KEY
 
 from .batching import Batcher, CheckItem
 from .errors import ApiError

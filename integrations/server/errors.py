@@ -6,7 +6,7 @@ from fastapi.responses import JSONResponse
 from pydantic import ValidationError
 
 from epgs_guard import EPGSError, InputError, InputTooLongError, SettingsError
-from epgs_guard.logs import log
+from epgs_guard.extending import log
 
 RETRY_AFTER_SECONDS = 1
 _TYPES = {401: "authentication_error", 429: "rate_limit_error"}

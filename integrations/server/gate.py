@@ -10,7 +10,7 @@ from fastapi import Request
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from epgs_guard.logs import log
+from epgs_guard.extending import log
 
 from .errors import ApiError
 from .metrics import Metrics

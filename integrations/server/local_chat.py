@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from uuid import uuid4
 
 from epgs_guard import InputTooLongError
-from epgs_guard.verdict import KEY
+from epgs_guard.extending import KEY
 
 from .batching import CheckItem
 from .chat import Json

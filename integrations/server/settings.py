@@ -4,11 +4,11 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, SecretStr, field_validator
 
-from epgs_guard.errors import SettingsError
-from epgs_guard.options import Options
+from epgs_guard import SettingsError
+from epgs_guard.extending import Validated
 
 
-class ServerSettings(Options):
+class ServerSettings(Validated):
     model_name: str = "epgs-guard"  # what clients call the model
     api_key: SecretStr | None = Field(default=None, min_length=1)
     upstream: str | None = None

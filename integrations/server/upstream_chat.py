@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field, ValidationError
 from pydantic_core import from_json
 
 from epgs_guard import Verdict
-from epgs_guard.verdict import KEY
+from epgs_guard.extending import KEY
 
 from .chat import Json
 from .checks import Checks

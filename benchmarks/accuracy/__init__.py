@@ -1,0 +1,1 @@
+"""Accuracy figures, and the rebuilding of the shipped heads."""

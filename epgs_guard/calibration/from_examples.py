@@ -1,0 +1,42 @@
+"""Calibrating a detector: measure the examples, fit to them, and put the result in force."""
+
+from typing import Any
+
+from epgs_guard.calibration import conformal
+from epgs_guard.calibration.calibrating import Goal, fit_calibration
+from epgs_guard.calibration.examples import measure_examples, read_examples
+from epgs_guard.errors import CalibrationError, SettingsError
+from epgs_guard.generation.arguments import Arguments
+from epgs_guard.inputs.items import Item
+from epgs_guard.pipeline.checking import Checker
+from epgs_guard.risk.calibration import Calibration
+
+
+def calibrate(
+    checker: Checker,
+    examples: object,
+    goal: Goal,
+    chat: bool,
+    progress: bool,
+    given: dict[str, Any],
+) -> Calibration:
+    read, measurer = read_examples(examples), checker.measurer
+    arguments = Arguments(given, measurer.engine.generation_config)
+    if arguments.sequences > 1:
+        raise SettingsError("calibrate takes one answer for each example, not several.")
+    if given and all(example.answer is not None for example in read):
+        raise SettingsError(
+            f"calibrate has no option {next(iter(given))!r}. Arguments for generate apply "
+            "only to examples without an answer, and there are none."
+        )
+    may_be_right = sum(example.correct is not False for example in read)
+    conformal.require_enough(may_be_right, len(read), goal.max_false_alarms)
+
+    template = Item(None, None, chat, perturb=goal.score == "epgs")
+    measured, left_out = measure_examples(measurer, read, template, arguments, progress)
+    binding, own = checker.binding(), checker.own
+    if any(m.evidence.model_fingerprint != binding.model_fingerprint for m in measured):
+        raise CalibrationError("The model changed while it was being calibrated.")
+    current = None if not own or own.binding.mismatch(binding) else own
+    checker.own = made = fit_calibration(measured, left_out, goal, binding, current)
+    return made

@@ -1,0 +1,1 @@
+"""An answer's sentences, and the words in them that claim something."""

@@ -1,0 +1,85 @@
+"""Applying a masker: which spans are scored, and which claims within them are judged."""
+
+from collections.abc import Sequence
+from operator import index
+from typing import NamedTuple
+
+from epgs_guard.claims.maskers import Masker
+from epgs_guard.claims.phrases import Claim, find_claims
+from epgs_guard.claims.small_talk import abstains, claim_sentences
+from epgs_guard.errors import CheckError, EmptyAnswerError
+from epgs_guard.inputs.encoding import Encoding
+from epgs_guard.inputs.spans import Bounds, overlapping, tidy
+from epgs_guard.verdict import Unscored
+
+
+class SelectedClaim(NamedTuple):
+    claim: Claim
+    span: int  # index into `Selection.spans`
+    positions: tuple[int, ...]  # of its tokens
+
+
+class Selection(NamedTuple):
+    spans: list[Bounds]
+    claims: list[SelectedClaim]
+
+    @property
+    def opening(self) -> list[Claim]:
+        """The claims of the first sentence that has any."""
+        first = self.claims[0].claim.sentence
+        return [masked.claim for masked in self.claims if masked.claim.sentence == first]
+
+
+def apply_masker(
+    masker: Masker, prompt: str, answer: str, encoding: Encoding, since: int | None
+) -> Selection | Unscored:
+    """With `since`, only the part of the answer from that offset on is masked."""
+    start = since or 0
+    judged = answer[start:]
+    if not claim_sentences(prompt, judged):
+        return "abstained" if abstains(judged) else "no_claims"
+    found = [c._replace(bounds=c.bounds.shifted(start)) for c in find_claims(prompt, judged)]
+    spans = [span.shifted(start) for span in _checked_spans(masker, prompt, judged)]
+    spans = [span for span in spans if encoding.positions([span])]
+    if not spans and not found and since is not None:
+        return "no_claims"  # The whole answer's verdict would pass over this part too.
+    spans = spans or tidy([Bounds(start, len(answer))], answer)
+    earlier = len(claim_sentences(prompt, answer[:start])) if start else 0
+    claims = [
+        SelectedClaim(claim._replace(sentence=claim.sentence + earlier), span, positions)
+        for span, claim in _claims_within(spans, found)
+        if (positions := encoding.positions([claim.bounds]))
+    ]
+    if not claims:
+        raise EmptyAnswerError("The tokenizer drops every character of this answer.")
+    return Selection(spans, claims)
+
+
+def _checked_spans(masker: Masker, prompt: str, answer: str) -> list[Bounds]:
+    found = masker.spans(prompt, answer)
+    try:
+        spans = [Bounds(index(start), index(end)) for start, end in found]
+    except (TypeError, ValueError) as error:
+        raise CheckError("A masker must return (start, end) pairs of integers.") from error
+    for start, end in spans:
+        if not 0 <= start <= end <= len(answer):
+            raise CheckError(
+                f"The masker returned ({start}, {end}) for an answer of {len(answer)} "
+                "characters. Its offsets must lie within the answer."
+            )
+    return tidy(spans, answer)
+
+
+def _claims_within(spans: Sequence[Bounds], claims: Sequence[Claim]) -> list[tuple[int, Claim]]:
+    """The claims cut to the masker's spans. A span that holds none is a claim itself.
+
+    Judging claims rather than spans lets one calibration serve every masker.
+    """
+    bounds = [claim.bounds for claim in claims]
+    within: list[tuple[int, Claim]] = []
+    for number, span in enumerate(spans):
+        touched = (claims[n] for n in overlapping(bounds, span))
+        cut = [claim._replace(bounds=claim.bounds.within(span)) for claim in touched]
+        sentence = within[-1][1].sentence if within else 0
+        within += [(number, claim) for claim in cut or [Claim(span, sentence, is_name=True)]]
+    return within

@@ -1,0 +1,1 @@
+"""Conversations and answers as users pass them, read once for every interface."""

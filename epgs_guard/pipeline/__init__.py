@@ -1,0 +1,1 @@
+"""Items → verdicts: batching, and keeping each failure to itself."""

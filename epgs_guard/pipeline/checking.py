@@ -1,0 +1,70 @@
+"""Items → verdicts, under the calibration in force."""
+
+from collections.abc import Sequence
+
+from epgs_guard.engine.transcript import Transcript
+from epgs_guard.errors import CalibrationError, EPGSError
+from epgs_guard.inputs.items import Item
+from epgs_guard.logs import log
+from epgs_guard.pipeline.measuring import Measurer, Outcome
+from epgs_guard.risk.binding import Binding
+from epgs_guard.risk.calibration import Calibration
+from epgs_guard.risk.shipped import stock_calibration
+from epgs_guard.risk.verdicts import verdict_for
+from epgs_guard.signals.evidence import Evidence
+from epgs_guard.verdict import Unscored, Verdict
+
+# Tokens and evidence are far larger than verdicts, so only this many items' are held at a time.
+ITEMS_AT_ONCE = 512
+
+
+class Checker:
+    def __init__(self, measurer: Measurer, own: Calibration | None) -> None:
+        self.measurer = measurer
+        self.own = own
+        if own:
+            self.calibration()  # One that does not fit should fail before the first check.
+
+    def calibration(self, model_fingerprint: str | None = None) -> Calibration:
+        binding, own = self.binding(model_fingerprint), self.own
+        if own and (mismatch := own.binding.mismatch(binding)):
+            raise CalibrationError(mismatch)
+        return own or stock_calibration(binding)
+
+    def check(self, item: Item) -> Verdict:
+        (outcome,) = self.measurer.measure([item])
+        if isinstance(outcome, EPGSError):
+            raise outcome
+        return self._verdict(item.answer, outcome)
+
+    def check_all(
+        self, items: Sequence[Item], transcript: Transcript | None = None
+    ) -> list[Verdict]:
+        """An item that cannot be checked gets a verdict that says so."""
+        verdicts: list[Verdict] = []
+        for start in range(0, len(items), ITEMS_AT_ONCE):
+            some = items[start : start + ITEMS_AT_ONCE]
+            outcomes = self.measurer.measure(some, transcript)
+            verdicts += map(self._verdict_or_error, some, outcomes)
+        return verdicts
+
+    def not_checked(self, answer: object, error: Exception) -> Verdict:
+        log.warning("item_not_checked", error=type(error).__name__)
+        return Verdict.not_checked(answer, error, flagged=self.measurer.settings.on_error == "flag")
+
+    def binding(self, model_fingerprint: str | None = None) -> Binding:
+        fingerprint = model_fingerprint or self.measurer.engine.fingerprint()
+        return Binding.of(fingerprint, self.measurer.settings)
+
+    def _verdict_or_error(self, item: Item, outcome: Outcome) -> Verdict:
+        if isinstance(outcome, EPGSError):
+            return self.not_checked(item.answer, outcome)
+        try:
+            return self._verdict(item.answer, outcome)
+        except CalibrationError as error:
+            return self.not_checked(item.answer, error)
+
+    def _verdict(self, answer: object, outcome: Evidence | Unscored) -> Verdict:
+        if isinstance(outcome, str):
+            return Verdict.unscored(str(answer), outcome)
+        return verdict_for(str(answer), outcome, self.calibration(outcome.model_fingerprint))

@@ -1,0 +1,1 @@
+"""Heads, verdicts, the saved calibration format and the shipped calibrations."""

@@ -1,1 +1,0 @@
-"""Reading English text: sentences, questions, claims and words. No model is involved."""
