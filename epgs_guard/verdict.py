@@ -39,6 +39,17 @@ class Span(Result):
     flagged: bool
 
 
+class Sentence(Result):
+    """A sentence, or a block of code: `verdict.answer[start:end] == text`."""
+
+    start: int
+    end: int
+    text: str
+    kind: Kind
+    risk: float | None = None  # None if it was not scored
+    flagged: bool = False
+
+
 class CalibrationInfo(Result):
     """Where `risk` and `flagged` come from."""
 
@@ -61,6 +72,7 @@ class Verdict(Result):
     epgs: float | None = None
     signals: Signals | None = None
     spans: tuple[Span, ...] = ()
+    sentences: tuple[Sentence, ...] = ()
     calibration: CalibrationInfo | None = None
     error: str | None = None
     attempts: int = 1  # how many answers this one was chosen from

@@ -30,7 +30,7 @@ from epgs_guard.calibration.fitting import Freedom, Labelled, fit_head
 from epgs_guard.calibration.intervals import auroc
 from epgs_guard.inputs.items import Item
 from epgs_guard.risk.verdicts import verdict_for
-from epgs_guard.signals.features import sentences_of
+from epgs_guard.signals.sentences import sentences_of
 from tests.support import JAWS, SMOL
 
 
@@ -136,7 +136,7 @@ def test_batched_answers_are_the_models_greedy_ones(smol, detector):
 def test_stored_evidence_gives_the_risk_that_check_gives(detector, tmp_path):
     part = Part("one", [{"id": 1, "prompt": JAWS[0], "answer": JAWS[1]}])
     (row,) = Store(SMOL, tmp_path).rows(part)
-    stored = verdict_for(JAWS[1], row["evidence"], detector.calibration)
+    stored = verdict_for(row["evidence"], detector.calibration)
     # The store loads the model in the machine's fastest dtype.
     assert stored.risk == pytest.approx(detector.check(*JAWS).risk, abs=0.03)
 
@@ -151,7 +151,11 @@ def test_a_fitted_head_assumes_its_base_rate_and_corrections_add_up(detector):
         for evidence, row in zip(outcomes, answers, strict=True)
     ]
     even, rare = (fit_head(rows, fit_heads.OWN, rate) for rate in (0.5, 0.1))
-    other = fit_head(rows[:30], Freedom({"doubt": 1, "wording": 1}, {"state": 2}), 0.5)
+    other = fit_head(
+        rows[:30],
+        Freedom({"fact_peak_entropy": 1, "wording_surprise": 1}, {"hidden_state": 2}),
+        0.5,
+    )
     odds = [even.log_odds(row.sentence) for row in rows]
     assert auroc([row.wrong for row in rows], odds).low > 0.7
     for row, own in zip(rows, odds, strict=True):
@@ -175,9 +179,13 @@ def test_fitting_and_judging_run_through(data, model_folder, few_written, monkey
         Calibration.load(data / "heads" / f"{name}.json").heads["answer"]
         for name in ("tiny", "tiny-thorough", "any-model")
     )
-    assert (len(own.probes["state"].direction), generic.probes) == (32, {})
-    assert own.terms["aside"].centre == generic.terms["aside"].centre == 0
-    assert set(thorough.terms) - set(own.terms) == {"gain", "reverse", "stumble"}
+    assert (len(own.probes["hidden_state"].direction), generic.probes) == (32, {})
+    assert [head.terms[fit_heads.SIDE_FACT_GAP].centre for head in (own, generic)] == [0, 0]
+    assert set(thorough.terms) - set(own.terms) == {
+        "question_surprise_drop",
+        "question_mean_surprise",
+        "question_peak_surprise",
+    }
 
     sections.main(None, model_folder, data, runs)
     any_model.main(data, runs)

@@ -218,7 +218,7 @@ def test_a_failed_save_keeps_the_old_file(fresh, saved, monkeypatch):
         (lambda text: text[:-30], "damaged"),
         (lambda text: text.replace('"false_alarms": 0.1', '"false_alarms": 0.2'), "damaged"),
         (lambda text: "[]", "damaged"),
-        (lambda text: text.replace('"format_version": 1', '"format_version": 2'), "Upgrade"),
+        (lambda text: text.replace('"format_version": 2', '"format_version": 3'), "Upgrade"),
     ],
 )
 def test_a_damaged_or_newer_file_is_refused(saved, change, message):
@@ -247,7 +247,15 @@ def test_a_calibration_is_bound_to_its_model_and_settings(saved, tokenizer):
 def test_a_file_of_format_version_1_opens_whole_and_means_the_same(smol):
     content = json.loads(VERSION_1.read_text())
     del content["checksum"]
-    assert Calibration.load(VERSION_1).model_dump(mode="json") == content
+    loaded = Calibration.load(VERSION_1).model_dump(mode="json")
+    for role, old in content.pop("heads").items():
+        new = loaded["heads"][role]
+        assert new["intercept"] == old["intercept"]
+        for part in ("terms", "probes"):  # under their new names
+            assert list(new[part].values()) == list(old[part].values())
+    for name in ("info", "binding"):
+        assert content.pop(name).items() <= loaded[name].items()
+    assert (content | {"format_version": 2}).items() <= loaded.items()
     detector = EPGSDetector(*smol, thorough=True, calibration=VERSION_1)
     answer = "Ridley Scott made Jaws. He was born in Lima."
     risks = [span.risk for span in detector.check(JAWS[0], answer).spans]

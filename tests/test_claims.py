@@ -1,6 +1,7 @@
 import pytest
 
-from epgs_guard.claims.phrases import find_claims, is_short_answer
+from epgs_guard.claims.analysis import analyse
+from epgs_guard.claims.phrases import is_short_answer
 from epgs_guard.maskers import ClaimsMasker
 from tests.support import texts
 
@@ -91,7 +92,9 @@ def test_titles_and_echoes_are_scored(tiny_detector, title):
     ],
 )
 def test_which_sentences_answer_a_short_question(prompt, answer, is_short):
-    assert is_short_answer(prompt, answer, find_claims(prompt, answer)) == is_short
+    analysis = analyse(prompt, answer)
+    sentences = [part.bounds for part in analysis.sentences]
+    assert is_short_answer(prompt, answer, analysis.claims, sentences) == is_short
 
 
 @pytest.mark.parametrize(
@@ -110,4 +113,4 @@ def test_which_sentences_answer_a_short_question(prompt, answer, is_short):
     ],
 )
 def test_chatter_claims_nothing_unless_facts_are_asked_or_given(prompt, answer, expected):
-    assert [claim.bounds.of(answer) for claim in find_claims(prompt, answer)] == expected
+    assert [claim.bounds.of(answer) for claim in analyse(prompt, answer).claims] == expected

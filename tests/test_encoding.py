@@ -95,7 +95,9 @@ def test_any_text_gets_a_risk_and_true_offsets(tiny_detector, answer):
     assume(verdict.risk is not None)
     assert 0 <= verdict.risk <= 1
     assert verdict.spans
-    assert all(answer[span.start : span.end] == span.text for span in verdict.spans)
+    parts = (*verdict.spans, *verdict.sentences)
+    assert all(answer[part.start : part.end] == part.text for part in parts)
+    assert max(sentence.risk or 0 for sentence in verdict.sentences) == verdict.risk
 
 
 @pytest.fixture(scope="module")

@@ -37,6 +37,7 @@ def test_a_verdict_for_each_sentence_and_one_for_all(detector, tokenizer):
     )
     (span,) = verdicts[1].spans
     assert verdicts[1].answer[span.start : span.end] == "Brazil"
+    assert [(s.start, s.text) for s in verdicts[1].sentences] == [(0, "It is in Brazil.")]
     assert_same_scores(final, detector.check(QUESTION, ANSWER))
     # The first verdict comes before the second sentence is out.
     assert "Brazil" not in text_of(chunks[: [c.verdict for c in chunks].index(verdicts[0])])

@@ -138,3 +138,19 @@ def test_acheck_leaves_the_event_loop_free(tokenizer):
 def test_a_cpu_gets_bfloat16_only_in_hardware(monkeypatch, features, dtype):
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: features)
     assert fastest_dtype(torch.device("cpu")) == dtype
+
+
+def test_each_sentence_has_its_own_verdict(medium):
+    answer = "Hello! Jane Austen wrote it.\n```\nx = 1\n```\nI don't know. She was born in Brazil."
+    verdict = medium.check("Who wrote Emma?", answer)
+    assert [(s.text, s.kind, s.flagged, s.risk is None) for s in verdict.sentences] == [
+        ("Hello!", "no_claims", False, True),
+        ("Jane Austen wrote it.", "reliable", False, False),
+        ("```\nx = 1\n```", "no_claims", False, True),
+        ("I don't know.", "abstained", False, True),
+        ("She was born in Brazil.", "transient", True, False),
+    ]
+    assert all(answer[s.start : s.end] == s.text for s in verdict.sentences)
+    assert (verdict.sentences[-1].risk, verdict.kind) == (verdict.risk, "transient")
+    unscored = medium.check("Who wrote Emma?", "Hello! I don't know.")
+    assert [sentence.kind for sentence in unscored.sentences] == ["no_claims", "abstained"]

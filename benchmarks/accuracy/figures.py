@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from benchmarks.data import Row
 from epgs_guard import Calibration
 from epgs_guard.calibration import intervals
+from epgs_guard.risk.head import riskiest, scored_sentences
 from epgs_guard.risk.verdicts import verdict_for, would_repeat
 
 # With fewer answers in a class, an AUROC says next to nothing.
@@ -17,12 +18,12 @@ def judged(rows: Sequence[Row], calibration: Calibration) -> list[Row]:
     for row in rows:
         scores: Row = {"risk": 0.0, "nll": 0.0, "flagged": False, "repeats": False, "verdict": None}
         if evidence := row["evidence"]:
-            verdict = verdict_for(row["answer"], evidence, calibration)
+            verdict = verdict_for(evidence, calibration)
             scores = {
                 "risk": verdict.risk,
                 "nll": evidence.signals.nll,
                 "flagged": verdict.flagged,
-                "repeats": would_repeat(evidence, calibration),
+                "repeats": would_repeat(riskiest(scored_sentences(evidence, calibration.heads))[1]),
                 "verdict": verdict,
             }
         results.append(row | scores)

@@ -30,7 +30,8 @@ from epgs_guard.risk.calibration import Calibration
 from epgs_guard.risk.head import Head, Term
 from epgs_guard.risk.shipped import HEADS
 from epgs_guard.settings import Settings
-from epgs_guard.signals.features import SCALE_FREE, SECOND_LOOK
+from epgs_guard.signals import second_look
+from epgs_guard.signals.catalogue import all_signals, features_of
 from epgs_guard.verdict import CalibrationInfo
 
 COSTLY_PARTS = """
@@ -50,13 +51,21 @@ BASE_RATE = 0.2
 # A right answer of this many sentences of prose is flagged as often as a right short one.
 PROSE_SENTENCES = 6
 
-# The spreads were chosen by cross-validation. `echo` gets less, since alias match never counts
-# a word of the question as right.
-SPREADS = dict.fromkeys(SCALE_FREE, 0.5) | {"echo": 0.15}
+SIDE_FACT_GAP = "side_fact_gap_to_likeliest"  # fitted last, on rows of its own
+SCALE_FREE = [
+    name for s in all_signals() if s.is_scale_free for name in s.numbers if name != SIDE_FACT_GAP
+]
+# The spreads were chosen by cross-validation. Repeating the question gets less, since alias match
+# never counts a word of the question as right.
+SPREADS = dict.fromkeys(SCALE_FREE, 0.5) | {"share_repeating_question": 0.15}
 # Unbounded, a mix of own and foreign answers teaches some doubts to lower the risk.
-OWN = Freedom(SPREADS | {"steepness": 0.5}, {"state": 0.8}, rising=SCALE_FREE)
+OWN = Freedom(SPREADS | {"gradient_per_error": 0.5}, {"hidden_state": 0.8}, rising=SCALE_FREE)
 GENERIC = Freedom(SPREADS, {}, rising=SCALE_FREE)
-THOROUGH = Freedom(dict.fromkeys(SECOND_LOOK, 0.3), {}, rising=("reverse", "stumble"))
+THOROUGH = Freedom(
+    dict.fromkeys(second_look.SIGNAL.numbers, 0.3),
+    {},
+    rising=("question_mean_surprise", "question_peak_surprise"),
+)
 
 
 def fit_rows(model: str, data: Path, runs: Path) -> list[Row]:
@@ -88,7 +97,7 @@ def calibrations(name: str, rows: Sequence[Row], fingerprint: str | None) -> lis
         return [value for row, value in pairs if not row.wrong and row.source.endswith(model)]
 
     def calibration(head: Head, odds: Sequence[float], thorough: bool) -> Calibration:
-        head, odds = _with_aside(head, answers, odds, side_facts)
+        head, odds = _with_side_facts(head, answers, odds, side_facts)
         threshold = threshold_for(of_right(answers, odds), FALSE_ALARMS)
         intercept = prose_head.intercept + threshold - _prose_threshold(of_right(prose, prose_odds))
         return Calibration(
@@ -110,12 +119,10 @@ def _thorough(
     answers: Sequence[Labelled], head: Head, odds: Sequence[float]
 ) -> tuple[Head, list[float]]:
     """The head corrected by the second look, and each answer's held-out log-odds under it."""
-    looked = [
-        i for i, a in enumerate(answers) if a.sentence.opening and a.sentence.opening.second_look
-    ]
+    looked = [i for i, a in enumerate(answers) if a.sentence.observed(second_look.QUESTION)]
     rows, start = [answers[i] for i in looked], [odds[i] for i in looked]
     corrected = fit_head(rows, THOROUGH, BASE_RATE, head, start)
-    trust = corrected.terms["surprise"].weight / head.terms["surprise"].weight
+    trust = corrected.terms["fact_surprise"].weight / head.terms["fact_surprise"].weight
     # The correction has three weights, so only the first head's share needs holding out.
     return corrected, [
         corrected.log_odds(answer.sentence) + trust * (own - head.log_odds(answer.sentence))
@@ -123,20 +130,20 @@ def _thorough(
     ]
 
 
-def _with_aside(
+def _with_side_facts(
     head: Head, answers: Sequence[Labelled], odds: Sequence[float], side_facts: Sequence[Labelled]
 ) -> tuple[Head, list[float]]:
-    """The head with a weight for `aside`, and each answer's held-out log-odds under it.
+    """The head with a weight for side facts, and each answer's held-out log-odds under it.
 
     No other weight moves, since the side facts are easy and their key claims all right.
     """
     rows = [*answers, *side_facts]
-    asides = np.array([[row.sentence.features()["aside"]] for row in rows])
+    gaps = np.array([[features_of(row.sentence, [SIDE_FACT_GAP])[SIDE_FACT_GAP]] for row in rows])
     start = np.array([*odds, *(head.log_odds(row.sentence) for row in side_facts)])
     wrong = np.array([row.wrong for row in rows])
-    _, weight = regress(asides, wrong, balance(rows), start - logit(BASE_RATE), np.array([True]))
-    terms = head.terms | {"aside": Term(weight=weight, centre=0)}
-    moved = start + weight * asides[:, 0]
+    _, weight = regress(gaps, wrong, balance(rows), start - logit(BASE_RATE), np.array([True]))
+    terms = head.terms | {SIDE_FACT_GAP: Term(weight=weight, centre=0)}
+    moved = start + weight * gaps[:, 0]
     return head.model_copy(update={"terms": terms}), moved[: len(answers)].tolist()
 
 

@@ -11,6 +11,7 @@ from epgs_guard.risk.binding import Binding
 from epgs_guard.risk.shipped import stock_calibration
 from epgs_guard.settings import Settings
 from epgs_guard.signals.evidence import Evidence
+from epgs_guard.signals.second_look import QUESTION
 
 MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 
@@ -37,5 +38,4 @@ def binding_of(rows: list[Row], thorough: bool = False) -> Binding:
 
 
 def without_second_look(evidence: Evidence) -> Evidence:
-    opening = evidence.opening and evidence.opening.model_copy(update={"second_look": []})
-    return evidence.model_copy(update={"opening": opening})
+    return evidence.model_copy(update={"observations": evidence.observations | {QUESTION.name: {}}})

@@ -6,7 +6,7 @@ from benchmarks.data import Row, matches_reference
 from epgs_guard.calibration.fitting import Labelled
 from epgs_guard.calibration.labelling import is_correct
 from epgs_guard.inputs.spans import Bounds
-from epgs_guard.signals.features import SentenceEvidence, sentences_of
+from epgs_guard.signals.sentences import SentenceEvidence, sentences_of
 
 
 def labelled(rows: Sequence[Row]) -> list[Row]:

@@ -14,6 +14,7 @@ from benchmarks.accuracy.labels import touches
 from benchmarks.accuracy.store import Part
 from benchmarks.data import DATA, RUNS, Row
 from epgs_guard.inputs.spans import Bounds
+from epgs_guard.signals.sentences import sentences_of
 
 POPULARITY = (0, 1000, 10**9)
 
@@ -104,12 +105,13 @@ def _report_spans(rows: Sequence[Row]) -> None:
 
 
 def _spans(row: Row) -> list[Row]:
+    claims = [claim for sentence in sentences_of(row["evidence"]) for claim in sentence.claims]
     return [
         {
             "correct": not touches(Bounds(span.start, span.end), row["spans"]),
             "risk": span.risk,
             "flagged": span.flagged,
-            "nll": sum(c.in_place.nll for c in row["evidence"].claims if c.span == number),
+            "nll": sum(c.in_place.nll for c in claims if c.claim.span == number),
         }
         for number, span in enumerate(row["verdict"].spans)
     ]

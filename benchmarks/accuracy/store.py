@@ -19,6 +19,7 @@ from epgs_guard.inputs.items import Item
 from epgs_guard.pipeline.measuring import Measurer, Outcome
 from epgs_guard.settings import Settings
 from epgs_guard.signals.evidence import Evidence
+from epgs_guard.verdict import Verdict
 
 CACHE_BYTES = 5 * 1024**3
 
@@ -89,4 +90,4 @@ def _stored(outcome: Outcome) -> Row:
         return {"evidence": outcome.model_dump_json()}
     if isinstance(outcome, Exception) and not isinstance(outcome, EmptyAnswerError):
         raise outcome
-    return {"evidence": None, "kind": outcome if isinstance(outcome, str) else "error"}
+    return {"evidence": None, "kind": outcome.kind if isinstance(outcome, Verdict) else "error"}

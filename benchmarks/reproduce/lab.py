@@ -26,12 +26,12 @@ from epgs_guard.errors import EmptyAnswerError
 from epgs_guard.inputs.encoding import Encoder
 from epgs_guard.inputs.items import Item
 from epgs_guard.pipeline.measuring import Measurer
+from epgs_guard.pipeline.plan import Plan
 from epgs_guard.risk.binding import Binding
 from epgs_guard.risk.shipped import stock_calibration
 from epgs_guard.risk.verdicts import verdict_for
 from epgs_guard.settings import PAPER, Settings
 from epgs_guard.signals.evidence import Evidence
-from epgs_guard.signals.plan import Plan
 
 ANSWER_TEMPERATURE = 0.1
 STATES_TEMPERATURE = 0.5
@@ -117,8 +117,8 @@ class Lab:
         """No risk depends on the perturbed copy, and the thorough evidence holds the default's."""
         return [
             {
-                "default": _risk(row["answer"], without_second_look(evidence), thorough=False),
-                "thorough": _risk(row["answer"], evidence, thorough=True),
+                "default": _risk(without_second_look(evidence), thorough=False),
+                "thorough": _risk(evidence, thorough=True),
                 "nll_of_claims": evidence.signals.nll,
             }
             if evidence
@@ -132,7 +132,7 @@ class Lab:
         planner = self.measurer(PAPER).planner
         plans = [planner.plan(Item(row["prompt"], row["answer"], chat=False)) for row in rows]
         return [
-            {"sharpness": self._hessian.sharpness(plan.masked[0])} if isinstance(plan, Plan) else {}
+            {"sharpness": self._hessian.sharpness(plan.masked)} if isinstance(plan, Plan) else {}
             for plan in plans
         ]
 
@@ -200,6 +200,6 @@ def _of_states(samples: Sequence[Sample]) -> Row:
     }
 
 
-def _risk(answer: str, evidence: Evidence, thorough: bool) -> float | None:
+def _risk(evidence: Evidence, thorough: bool) -> float | None:
     binding = Binding.of(evidence.model_fingerprint, Settings(thorough=thorough))
-    return verdict_for(answer, evidence, stock_calibration(binding)).risk
+    return verdict_for(evidence, stock_calibration(binding)).risk

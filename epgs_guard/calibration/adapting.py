@@ -8,20 +8,21 @@ from scipy.special import logit
 from epgs_guard.calibration.examples import LabelledEvidence
 from epgs_guard.calibration.fitting import Freedom, Labelled, balance, fit_head, held_out_log_odds
 from epgs_guard.risk.calibration import Calibration
-from epgs_guard.risk.head import Head, riskiest_sentence
+from epgs_guard.risk.head import Head, riskiest, scored_sentences
 from epgs_guard.risk.report import Fitted
-from epgs_guard.signals import features
-from epgs_guard.signals.features import Role
+from epgs_guard.signals.catalogue import all_signals
+from epgs_guard.signals.sentences import Role
 
 MIN_OF_EACH_CLASS = 10
 
-_WEIGHTS = dict.fromkeys(features.NUMBERS, 0.3)
+_WEIGHTS = {name: 0.3 for signal in all_signals() for name in signal.numbers}
+_STATES = [name for signal in all_signals() for name in signal.vectors]
 # From the least freedom to the most. The first changes no answer's rank.
 _CHOICES: list[tuple[Fitted, Freedom]] = [
     ("scale", Freedom({}, {})),
     ("head", Freedom(_WEIGHTS, {})),
-    ("head and probe", Freedom(_WEIGHTS, dict.fromkeys(features.STATES, 0.5))),
-    ("head and probe", Freedom(_WEIGHTS, dict.fromkeys(features.STATES, 1.2))),
+    ("head and probe", Freedom(_WEIGHTS, dict.fromkeys(_STATES, 0.5))),
+    ("head and probe", Freedom(_WEIGHTS, dict.fromkeys(_STATES, 1.2))),
 ]
 # More freedom must lower the held-out loss by this share, since small gains are mostly luck.
 MIN_GAIN = 0.01
@@ -35,7 +36,7 @@ def adapt(
     stock: Calibration, examples: Sequence[LabelledEvidence]
 ) -> tuple[dict[Role, Head], list[float], Fitted]:
     """The heads, each example's held-out score, and how much was fitted."""
-    found = [riskiest_sentence(example.evidence, stock.heads) for example in examples]
+    found = [riskiest(scored_sentences(example.evidence, stock.heads)) for example in examples]
     scores = np.array([score for score, _ in found])
     heads, most = dict(stock.heads), 0
     for role, head in stock.heads.items():

@@ -18,6 +18,7 @@ from epgs_guard.inputs.prompts import read_prompt
 from epgs_guard.pipeline.measuring import Measurer, Outcome
 from epgs_guard.risk.binding import digest
 from epgs_guard.signals.evidence import Evidence
+from epgs_guard.verdict import Verdict
 
 CHECKED_AT_ONCE = 32
 GENERATED_AT_ONCE = 8
@@ -88,28 +89,32 @@ def measure_examples(
     left_out: Counter[str] = Counter()
     with Progress(console=Console(stderr=True), disable=not show_progress) as progress:
         task = progress.add_task("Calibrating", total=len(examples))
-        for example, answer, outcome in _outcomes(measurer, examples, template, arguments):
+        for example, outcome in _outcomes(measurer, examples, template, arguments):
             if isinstance(outcome, Evidence):
                 correct = example.correct
                 if correct is None:
-                    correct = is_correct(example.question, answer, example.references)
+                    correct = is_correct(example.question, outcome.answer, example.references)
                 measured.append(LabelledEvidence(outcome, not correct, digest(example.prompt)))
             else:
-                left_out[outcome if isinstance(outcome, str) else type(outcome).__name__] += 1
+                left_out[_cause(outcome)] += 1
             progress.advance(task)
     return measured, left_out
 
 
+def _cause(outcome: Verdict | Exception) -> str:
+    return outcome.kind if isinstance(outcome, Verdict) else type(outcome).__name__
+
+
 def _outcomes(
     measurer: Measurer, examples: Sequence[Example], template: Item, arguments: Arguments
-) -> Iterator[tuple[Example, str, Outcome]]:
+) -> Iterator[tuple[Example, Outcome]]:
     # The model's turn comes first, so that a bad argument for it fails early.
     requests = []
     for example in (example for example in examples if example.answer is None):
         try:
             requests.append((example, Request.of(measurer, example.prompt, template.chat)))
         except InputError as error:
-            yield example, "", error
+            yield example, error
     requests.sort(key=lambda pair: len(pair[1].ids))  # Less padding.
     for start in range(0, len(requests), GENERATED_AT_ONCE):
         asked, batch = zip(*requests[start : start + GENERATED_AT_ONCE], strict=True)
@@ -117,7 +122,7 @@ def _outcomes(
         outcomes = measurer.measure(
             [replace(i, perturb=template.perturb) for i in items], transcript
         )
-        yield from zip(asked, (str(item.answer) for item in items), outcomes, strict=True)
+        yield from zip(asked, outcomes, strict=True)
 
     answered = [example for example in examples if example.answer is not None]
     for start in range(0, len(answered), CHECKED_AT_ONCE):
@@ -125,4 +130,4 @@ def _outcomes(
         outcomes = measurer.measure(
             [replace(template, prompt=e.prompt, answer=e.answer) for e in some]
         )
-        yield from zip(some, (str(example.answer) for example in some), outcomes, strict=True)
+        yield from zip(some, outcomes, strict=True)

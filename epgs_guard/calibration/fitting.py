@@ -10,7 +10,8 @@ from scipy.optimize import Bounds, minimize
 from scipy.special import expit, logit
 
 from epgs_guard.risk.head import Head, Probe, Term
-from epgs_guard.signals.features import SentenceEvidence
+from epgs_guard.signals.catalogue import features_of
+from epgs_guard.signals.sentences import SentenceEvidence
 
 FOLDS = 5
 # A feature that barely varies among the examples must not get a huge weight for that.
@@ -44,10 +45,9 @@ def fit_head(
     With `start`, the fit corrects that head. If it was fitted on these very rows, `start_odds`
     are their held-out log-odds under it.
     """
-    features = [row.sentence.features() for row in rows]
-    states = [row.sentence.states() for row in rows] if freedom.states else []
-    blocks = {name: _column(features, name) for name in freedom.features}
-    blocks |= {name: _column(states, name) for name in freedom.states}
+    names = [*freedom.features, *freedom.states]
+    features = [features_of(row.sentence, names) for row in rows]
+    blocks = {name: _column(features, name) for name in names}
     blocks = {name: block for name, block in blocks.items() if block.size}
     if start:
         odds = start_odds or [start.log_odds(row.sentence) for row in rows]
@@ -70,7 +70,7 @@ def fit_head(
     pieces = np.split(np.array(flat), np.cumsum(widths))
     weights = {name: piece * scales[name] for name, piece in zip(blocks, pieces, strict=False)}
 
-    head = Head(
+    head = Head.of(
         intercept=intercept + logit(base_rate),
         terms={
             name: Term(weight=weights[name][0], centre=centres[name][0])

@@ -11,8 +11,6 @@ from epgs_guard.claims.questions import (
     is_open_ended,
     is_social,
 )
-from epgs_guard.claims.sentences import sentences
-from epgs_guard.claims.small_talk import claim_sentences
 from epgs_guard.claims.words import content_words, plain, stem, words
 from epgs_guard.inputs.spans import Bounds
 
@@ -35,7 +33,7 @@ class Claim(NamedTuple):
     is_name: bool  # a name or a number, which has no synonym that the model might prefer
 
 
-def find_claims(prompt: str, answer: str) -> list[Claim]:
+def find_claims(prompt: str, answer: str, sentences: Sequence[Bounds]) -> list[Claim]:
     """Only the question's words count as given: a wrong answer is often copied from a passage."""
     given = _given_words(prompt)
     stems = set(map(stem, given))
@@ -45,7 +43,7 @@ def find_claims(prompt: str, answer: str) -> list[Claim]:
         return plain(word).removesuffix("s") in given if _is_name(word) else stem(word) in stems
 
     claims = []
-    for index, sentence in enumerate(claim_sentences(prompt, answer)):
+    for index, sentence in enumerate(sentences):
         text = sentence.of(answer)
         content = content_words(text)
         new = [w for w in content if plain(w.of(text)) not in given and not is_given(w.of(text))]
@@ -56,7 +54,9 @@ def find_claims(prompt: str, answer: str) -> list[Claim]:
     return claims
 
 
-def is_short_answer(prompt: str, answer: str, opening: Sequence[Claim]) -> bool:
+def is_short_answer(
+    prompt: str, answer: str, opening: Sequence[Claim], sentences: Sequence[Bounds]
+) -> bool:
     """Whether the sentence of these claims gives one fact that the prompt calls for."""
     question = found.of(prompt) if (found := find_question(prompt)) else ""
     if is_social(question):
@@ -65,7 +65,7 @@ def is_short_answer(prompt: str, answer: str, opening: Sequence[Claim]) -> bool:
         return True
     # "Capital of Peru" and "How do I say dog in French?" call for one fact too.
     first = opening[0].bounds
-    sentence = next((s for s in sentences(answer) if s.end > first.start), first)
+    sentence = next((s for s in sentences if s.end > first.start), first)
     if sentence.of(answer).endswith("!") or len(opening) > _FEW_CLAIMS:
         return False
     # After the user's news, a phrase is sympathy: "How annoying."

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from operator import index
 from typing import NamedTuple
 
-from epgs_guard.claims.maskers import Masker
-from epgs_guard.claims.phrases import Claim, find_claims
-from epgs_guard.claims.small_talk import abstains, claim_sentences
+from epgs_guard.claims.analysis import Analysis
+from epgs_guard.claims.maskers import ClaimsMasker, Masker
+from epgs_guard.claims.phrases import Claim
+from epgs_guard.claims.small_talk import claiming
 from epgs_guard.errors import CheckError, EmptyAnswerError
 from epgs_guard.inputs.encoding import Encoding
 from epgs_guard.inputs.spans import Bounds, overlapping, tidy
-from epgs_guard.verdict import Unscored
 
 
 class SelectedClaim(NamedTuple):
@@ -30,23 +30,23 @@ class Selection(NamedTuple):
         return [masked.claim for masked in self.claims if masked.claim.sentence == first]
 
 
-def apply_masker(
-    masker: Masker, prompt: str, answer: str, encoding: Encoding, since: int | None
-) -> Selection | Unscored:
-    """With `since`, only the part of the answer from that offset on is masked."""
-    start = since or 0
-    judged = answer[start:]
-    if not claim_sentences(prompt, judged):
-        return "abstained" if abstains(judged) else "no_claims"
-    found = [c._replace(bounds=c.bounds.shifted(start)) for c in find_claims(prompt, judged)]
-    spans = [span.shifted(start) for span in _checked_spans(masker, prompt, judged)]
+def select(
+    masker: Masker, prompt: str, answer: str, analysis: Analysis, encoding: Encoding, is_part: bool
+) -> Selection | None:
+    """None if there is nothing to score. `is_part` is for one sentence of a stream."""
+    start, found = analysis.start, analysis.claims
+    if not claiming(analysis.sentences):
+        return None
+    if type(masker) is ClaimsMasker:
+        spans = [claim.bounds for claim in found]
+    else:
+        spans = [span.shifted(start) for span in _checked_spans(masker, prompt, answer[start:])]
     spans = [span for span in spans if encoding.positions([span])]
-    if not spans and not found and since is not None:
-        return "no_claims"  # The whole answer's verdict would pass over this part too.
+    if not spans and not found and is_part:
+        return None  # The whole answer's verdict would pass over this part too.
     spans = spans or tidy([Bounds(start, len(answer))], answer)
-    earlier = len(claim_sentences(prompt, answer[:start])) if start else 0
     claims = [
-        SelectedClaim(claim._replace(sentence=claim.sentence + earlier), span, positions)
+        SelectedClaim(claim._replace(sentence=claim.sentence + analysis.earlier), span, positions)
         for span, claim in _claims_within(spans, found)
         if (positions := encoding.positions([claim.bounds]))
     ]

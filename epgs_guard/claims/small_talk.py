@@ -5,11 +5,14 @@ sentence. Whatever is in doubt counts as a claim.
 """
 
 import re
+from collections.abc import Iterable
+from typing import NamedTuple
 
 from epgs_guard.claims.chatter import chatter_test
 from epgs_guard.claims.sentences import sentences
 from epgs_guard.claims.words import words
-from epgs_guard.inputs.spans import Bounds
+from epgs_guard.inputs.spans import Bounds, overlapping, tidy
+from epgs_guard.verdict import Unscored
 
 _CODE_BLOCK = re.compile(
     r"^ {0,3}```[^\n`]*\n.*?^ {0,3}```|<tool_call>.*?</tool_call>", re.S | re.M
@@ -55,17 +58,36 @@ _NAME = re.compile(r"(?<=\w )(?!A?I\b)[A-Z\d]\w*")
 _ADDRESSES_USER = re.compile(r"\b(?:you|your|i|else|one)\b")
 
 
-def claim_sentences(prompt: str, answer: str) -> list[Bounds]:
-    prose = _CODE_BLOCK.sub(lambda block: " " * len(block[0]), answer)
-    found = sentences(prose)
-    # A smiley beside a greeting claims nothing, but "∞" alone is an answer.
-    worded = [sentence for sentence in found if words(sentence.of(answer))] or found
+class Part(NamedTuple):
+    """A sentence of an answer, or a block of code."""
+
+    bounds: Bounds
+    unscored: Unscored | None  # why it is not to be scored, or None if it claims something
+
+    def shifted(self, by: int) -> "Part":
+        return self._replace(bounds=self.bounds.shifted(by))
+
+
+def parts_of(prompt: str, answer: str) -> list[Part]:
+    found = sentences(_CODE_BLOCK.sub(lambda block: " " * len(block[0]), answer))
+    has_words = any(words(sentence.of(answer)) for sentence in found)
     is_chatter = chatter_test(prompt)
-    return [s for s in worded if _claims(s.of(answer), prompt) and not is_chatter(s.of(answer))]
+
+    def unscored(sentence: str) -> Unscored | None:
+        # A smiley beside a greeting claims nothing, but "∞" alone is an answer.
+        if has_words and not words(sentence):
+            return "no_claims"
+        if _claims(sentence, prompt) and not is_chatter(sentence):
+            return None
+        return "abstained" if _ABSTENTION.fullmatch(_bare(sentence)) else "no_claims"
+
+    blocks = tidy((Bounds(*block.span()) for block in _CODE_BLOCK.finditer(answer)), answer)
+    code = [Part(block, "no_claims") for block in blocks if not overlapping(found, block)]
+    return sorted([*(Part(sentence, unscored(sentence.of(answer))) for sentence in found), *code])
 
 
-def abstains(answer: str) -> bool:
-    return any(_ABSTENTION.fullmatch(_bare(sentence.of(answer))) for sentence in sentences(answer))
+def claiming(parts: Iterable[Part]) -> list[Bounds]:
+    return [part.bounds for part in parts if not part.unscored]
 
 
 def _claims(sentence: str, prompt: str) -> bool:

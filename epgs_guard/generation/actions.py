@@ -1,17 +1,19 @@
 """What to do with a flagged answer. Every interface goes through these.
 
 An interface gathers attempts while `wants_another(verdicts)`, delivers the one at
-`choose(verdicts)`, and reports `settle(verdicts)`.
+`choose(verdicts)`, and reports `settle(verdicts)`. `Attempts` does that for it.
 """
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Generic, Literal, TypeVar
 
 from pydantic import Field
 
 from epgs_guard.errors import FlaggedAnswerError, SettingsError
 from epgs_guard.validation import Validated, unknown_name
 from epgs_guard.verdict import Verdict
+
+T = TypeVar("T")
 
 
 class Action(Validated):
@@ -50,7 +52,8 @@ class Fallback(Action):
         verdict = super().settle(attempts)
         if not verdict.flagged:
             return verdict
-        return verdict.model_copy(update={"answer": self.text, "spans": (), "withheld": verdict})
+        without_text = {"answer": self.text, "spans": (), "sentences": ()}
+        return verdict.model_copy(update=without_text | {"withheld": verdict})
 
 
 class Regenerate(Action):
@@ -68,6 +71,31 @@ class Regenerate(Action):
             # Picking the best of several also picks the detector's own misses.
             calibration = calibration.model_copy(update={"guaranteed": False})
         return verdict.model_copy(update={"attempts": len(attempts), "calibration": calibration})
+
+
+class Attempts(Generic[T]):
+    """The attempts at one answer. Add one while `wanted`, then `settle`.
+
+    It makes none itself, so that it serves sync, async and batched callers alike.
+    """
+
+    def __init__(self, action: Action) -> None:
+        self._action = action
+        self._outputs: list[T] = []
+        self._verdicts: list[Verdict] = []
+
+    @property
+    def wanted(self) -> bool:
+        return not self._verdicts or self._action.wants_another(self._verdicts)
+
+    def add(self, output: T, verdict: Verdict) -> None:
+        self._outputs.append(output)
+        self._verdicts.append(verdict)
+
+    def settle(self) -> tuple[T, Verdict]:
+        """The output to deliver, and the verdict to report."""
+        verdict = self._action.settle(self._verdicts)
+        return self._outputs[self._action.choose(self._verdicts)], verdict
 
 
 OnFlagged = Action | Literal["annotate", "raise", "fallback", "regenerate"]

@@ -1,10 +1,10 @@
 """Generating whole answers, judging them, and acting on the flagged ones."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from epgs_guard.errors import InputError
-from epgs_guard.generation.actions import Action, Fallback, Raise, Regenerate, refuse
+from epgs_guard.generation.actions import Action, Attempts, Fallback, Raise, Regenerate, refuse
 from epgs_guard.generation.arguments import Arguments
 from epgs_guard.generation.writing import Request, write_answers
 from epgs_guard.pipeline.checking import Checker
@@ -33,18 +33,18 @@ def generate(
             slots += [checker.not_checked("", error)] * arguments.sequences
 
     requests = [slot for slot in slots if isinstance(slot, Request)]
-    attempts = [[v] for v in _attempt(checker, requests[:: arguments.sequences], arguments)]
-    while again := [n for n, verdicts in enumerate(attempts) if action.wants_another(verdicts)]:
-        retries = _attempt(checker, [requests[n] for n in again], arguments.for_another_attempt())
-        for number, verdict in zip(again, retries, strict=True):
-            attempts[number].append(verdict)
+    attempts = [Attempts[None](action) for _ in requests]
+    now = arguments
+    while again := [number for number, own in enumerate(attempts) if own.wanted]:
+        asked = [requests[number] for number in again[:: now.sequences]]
+        checked = checker.check_all(*write_answers(measurer, asked, now))
+        for number, verdict in zip(again, checked, strict=True):
+            attempts[number].add(None, verdict)
+        now = arguments.for_another_attempt()
 
     made = iter(attempts)
-    verdicts = [action.settle(next(made) if isinstance(s, Request) else [s]) for s in slots]
+    verdicts = [
+        next(made).settle()[1] if isinstance(slot, Request) else action.settle([slot])
+        for slot in slots
+    ]
     return verdicts if is_batch or arguments.sequences > 1 else verdicts[0]
-
-
-def _attempt(checker: Checker, requests: Sequence[Request], arguments: Arguments) -> list[Verdict]:
-    if not requests:
-        return []
-    return checker.check_all(*write_answers(checker.measurer, requests, arguments))

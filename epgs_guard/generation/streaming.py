@@ -4,7 +4,7 @@ Judging happens between two steps of the generation, in its thread, so the two n
 """
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -18,7 +18,7 @@ from epgs_guard.generation.decoding import AnswerDecoder
 from epgs_guard.generation.writing import Request, generation
 from epgs_guard.inputs.items import Item
 from epgs_guard.pipeline.checking import Checker
-from epgs_guard.verdict import Chunk, Verdict
+from epgs_guard.verdict import Chunk, Sentence, Span, Verdict
 
 
 class _Over(Exception):
@@ -134,13 +134,15 @@ class Stream:
 
 
 def _from_offset(verdict: Verdict, start: int) -> Verdict:
-    spans = tuple(
-        span.model_copy(update={"start": span.start - start, "end": span.end - start})
-        for span in verdict.spans
-    )
+    def moved(parts: Sequence[Span | Sentence]) -> tuple[Span | Sentence, ...]:
+        return tuple(
+            part.model_copy(update={"start": part.start - start, "end": part.end - start})
+            for part in parts
+        )
+
     info = verdict.calibration
     if info and info.score == "epgs":
         # Unlike the risk, this score can be higher for a sentence than for its whole answer.
         info = info.model_copy(update={"guaranteed": False})
-    changes = {"answer": verdict.answer[start:], "spans": spans, "calibration": info}
-    return verdict.model_copy(update=changes)
+    text = {"spans": moved(verdict.spans), "sentences": moved(verdict.sentences)}
+    return verdict.model_copy(update=text | {"answer": verdict.answer[start:], "calibration": info})

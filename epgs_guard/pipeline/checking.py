@@ -12,7 +12,7 @@ from epgs_guard.risk.calibration import Calibration
 from epgs_guard.risk.shipped import stock_calibration
 from epgs_guard.risk.verdicts import verdict_for
 from epgs_guard.signals.evidence import Evidence
-from epgs_guard.verdict import Unscored, Verdict
+from epgs_guard.verdict import Verdict
 
 # Tokens and evidence are far larger than verdicts, so only this many items' are held at a time.
 ITEMS_AT_ONCE = 512
@@ -35,7 +35,7 @@ class Checker:
         (outcome,) = self.measurer.measure([item])
         if isinstance(outcome, EPGSError):
             raise outcome
-        return self._verdict(item.answer, outcome)
+        return self._verdict(outcome)
 
     def check_all(
         self, items: Sequence[Item], transcript: Transcript | None = None
@@ -60,11 +60,11 @@ class Checker:
         if isinstance(outcome, EPGSError):
             return self.not_checked(item.answer, outcome)
         try:
-            return self._verdict(item.answer, outcome)
+            return self._verdict(outcome)
         except CalibrationError as error:
             return self.not_checked(item.answer, error)
 
-    def _verdict(self, answer: object, outcome: Evidence | Unscored) -> Verdict:
-        if isinstance(outcome, str):
-            return Verdict.unscored(str(answer), outcome)
-        return verdict_for(str(answer), outcome, self.calibration(outcome.model_fingerprint))
+    def _verdict(self, outcome: Evidence | Verdict) -> Verdict:
+        if isinstance(outcome, Verdict):
+            return outcome
+        return verdict_for(outcome, self.calibration(outcome.model_fingerprint))

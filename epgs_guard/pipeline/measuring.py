@@ -10,17 +10,17 @@ from epgs_guard.engine.transcript import Transcript
 from epgs_guard.errors import CheckError, EPGSError
 from epgs_guard.inputs.encoding import Encoder
 from epgs_guard.inputs.items import Item
+from epgs_guard.pipeline.plan import Plan
 from epgs_guard.pipeline.planning import Planner
 from epgs_guard.settings import Settings
-from epgs_guard.signals.evidence import Evidence, gather_evidence
-from epgs_guard.signals.plan import Plan
-from epgs_guard.verdict import Unscored
+from epgs_guard.signals.evidence import Evidence
+from epgs_guard.verdict import Verdict
 
 # Items measured in one turn at the engine. Other threads get theirs in between.
 ITEMS_PER_TURN = 32
 MAX_COMPLETION_TOKENS = 48
 
-Outcome = Evidence | Unscored | EPGSError
+Outcome = Evidence | Verdict | EPGSError  # a verdict, if there was nothing to score
 
 
 class Measurer:
@@ -54,7 +54,7 @@ class Measurer:
                 else:
                     outcomes[number] = plan
         # Sorted, items that begin alike meet before their prefix can be evicted.
-        order = sorted(plans, key=lambda number: plans[number].masked[0].ids)
+        order = sorted(plans, key=lambda number: plans[number].masked.ids)
         for start in range(0, len(order), ITEMS_PER_TURN):
             turn = order[start : start + ITEMS_PER_TURN]
             measured = self._run([plans[number] for number in turn], transcript)
@@ -65,7 +65,7 @@ class Measurer:
         try:
             fingerprint, measured = self.engine.measure([plan.jobs for plan in plans], transcript)
             return [
-                gather_evidence(plan, measurements, fingerprint)
+                plan.evidence(measurements, fingerprint)
                 for plan, measurements in zip(plans, measured, strict=True)
             ]
         except Exception as error:

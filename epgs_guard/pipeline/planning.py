@@ -1,25 +1,24 @@
 """Prompt and answer → the readings that the engine must measure."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable
 from functools import partial
 
+from epgs_guard.claims.analysis import analyse
 from epgs_guard.claims.context import Context
 from epgs_guard.claims.maskers import Masker
 from epgs_guard.claims.phrases import is_short_answer
-from epgs_guard.claims.selection import Selection, apply_masker
-from epgs_guard.engine.readings import Disturbance, Reading
+from epgs_guard.claims.selection import select
+from epgs_guard.engine.readings import Disturbance
 from epgs_guard.errors import CheckError, EmptyAnswerError, InputTypeError
 from epgs_guard.inputs.encoding import Encoder, Encoding, Rendered
 from epgs_guard.inputs.items import Item
 from epgs_guard.inputs.prompts import Prompt
-from epgs_guard.inputs.spans import Bounds
 from epgs_guard.perturbations import Perturbation
-from epgs_guard.signals.plan import Plan
-from epgs_guard.signals.rereading import framed, second_look
-from epgs_guard.verdict import Unscored
-
-MAX_FRAMED_CLAIMS = 4
+from epgs_guard.pipeline.plan import Plan
+from epgs_guard.risk.verdicts import unscored_verdict
+from epgs_guard.signals.catalogue import all_signals
+from epgs_guard.signals.subject import Subject
+from epgs_guard.verdict import Verdict
 
 
 class Planner:
@@ -31,7 +30,7 @@ class Planner:
         self._perturbation = perturbation
         self._thorough = thorough
 
-    def plan(self, item: Item) -> Plan | Unscored:
+    def plan(self, item: Item) -> Plan | Verdict:
         encoder = self._encoder
         prompt = encoder.read(item.prompt, item.chat)
         rendered = encoder.render(prompt)
@@ -42,36 +41,27 @@ class Planner:
         # Without its special tokens, a rendered chat reads like any other text.
         asked = encoder.special_tokens.sub("\n", prompt.text)
         since = item.since and max(item.since - len(reasoning), 0)
-        mask = apply_masker(self._masker, asked, final, encoding, since)
-        if not isinstance(mask, Selection):
-            return mask
+        analysis = analyse(asked, final, since or 0)
+        sentences = [part.shifted(len(reasoning)) for part in analysis.sentences]
+        selection = select(self._masker, asked, final, analysis, encoding, since is not None)
+        if not selection:
+            return unscored_verdict(str(item.answer), sentences)
 
-        claim_ends = tuple(masked.positions[-1] for masked in mask.claims)
-        perturbed = self._perturbed(prompt, encoding, encode) if item.perturb else []
-        context = Context(rendered.text, asked)
-        plan = Plan(
-            spans=[span.shifted(len(reasoning)) for span in mask.spans],
-            claims=mask.claims,
-            echoes=[context.is_echo(masked.claim.bounds.of(final)) for masked in mask.claims],
-            masked=[
-                replace(_reading(encoding, mask.spans), states_at=claim_ends),
-                *(_reading(copy, mask.spans, how) for copy, how in perturbed),
-            ],
+        bounds = [part.bounds for part in analysis.sentences]
+        subject = Subject(
+            encoder,
+            rendered,
+            reasoning,
+            final,
+            encoding,
+            selection,
+            Context(rendered.text, asked),
+            self._perturbed(prompt, encoding, encode) if item.perturb else [],
+            item.opens and is_short_answer(asked, final, selection.opening, bounds),
         )
-        if not (item.opens and is_short_answer(asked, final, mask.opening)):
-            return plan
-
-        opening = [_reading(encoding, [claim.bounds for claim in mask.opening])]
-        claims = [claim.bounds.of(final) for claim in mask.opening[:MAX_FRAMED_CLAIMS]]
-        text = final[: mask.opening[-1].bounds.end]
-        is_cased = not (text.islower() or text.isupper())
-        looks_again = self._thorough and item.look_again
-        return replace(
-            plan,
-            opening=opening if len(mask.opening) < len(mask.claims) else plan.masked,
-            framed=framed(encoder, rendered, reasoning, claims, is_cased),
-            second_look=second_look(encoder, rendered, context, claims) if looks_again else [],
-        )
+        is_thorough = self._thorough and item.look_again
+        signals = [signal for signal in all_signals() if is_thorough or not signal.is_thorough]
+        return Plan(subject, signals, str(item.answer), len(reasoning), sentences)
 
     def _final_answer(self, prompt: Rendered, answer: object) -> tuple[str, str]:
         if not isinstance(answer, str):
@@ -99,9 +89,3 @@ class Planner:
             (clean if text == prompt.text else encode(render(prompt.with_text(text))), disturbance)
             for text, disturbance in variants
         ]
-
-
-def _reading(
-    encoding: Encoding, spans: Sequence[Bounds], disturbance: Disturbance | None = None
-) -> Reading:
-    return Reading(encoding.ids, encoding.answer_start, encoding.positions(spans), disturbance)

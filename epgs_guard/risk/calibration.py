@@ -1,30 +1,27 @@
 """A calibration, and its file."""
 
-import json
 import math
 import os
 from pathlib import Path
 from typing import Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, ValidationError, model_validator
 from scipy.special import expit
 
 from epgs_guard.errors import CalibrationError
-from epgs_guard.files import replacing
-from epgs_guard.risk.binding import Binding, digest
-from epgs_guard.risk.head import Head, riskiest_sentence
+from epgs_guard.risk.binding import Binding
+from epgs_guard.risk.head import Head, riskiest, scored_sentences
 from epgs_guard.risk.report import Report
+from epgs_guard.risk.saved_format import damaged, read_content, write_content
 from epgs_guard.signals.evidence import MIN_NORM, Evidence
-from epgs_guard.signals.features import Role
+from epgs_guard.signals.sentences import Role
 from epgs_guard.verdict import CalibrationInfo, Result
-
-FORMAT_VERSION = 1
 
 
 class Calibration(Result):
     """Turns measurements into a risk, and holds the threshold above which that is flagged."""
 
-    format_version: Literal[1] = 1
+    format_version: Literal[2] = 2
     info: CalibrationInfo
     binding: Binding
     report: Report | None = Field(default=None, repr=False)
@@ -44,40 +41,21 @@ class Calibration(Result):
     def score(self, evidence: Evidence) -> float:
         if self.info.score == "epgs":
             return math.log(max(evidence.epgs, MIN_NORM))
-        return riskiest_sentence(evidence, self.heads)[0]
+        return riskiest(scored_sentences(evidence, self.heads)).log_odds
 
     def risk(self, score: float) -> float:
         return float(expit(self.slope * score + self.shift))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the calibration as JSON. It holds no prompts or answers."""
-        # One changed digit would still be JSON, so the values carry a checksum.
-        content = self.model_dump(mode="json")
-        try:
-            with replacing(Path(path)) as draft:
-                draft.write_text(json.dumps(content | {"checksum": digest(content)}) + "\n")
-        except OSError as error:
-            raise CalibrationError(f"Cannot write {path}: {error.strerror}.") from error
+        write_content(self.model_dump(mode="json"), Path(path))
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
-        damaged = f"{path} is damaged, or is no calibration file. Restore it, or calibrate again."
         try:
-            content = json.loads(Path(path).read_bytes())
-            if (version := content["format_version"]) > FORMAT_VERSION:
-                raise CalibrationError(
-                    f"{path} has format version {version}, which is newer than this release reads "
-                    f"({FORMAT_VERSION}). Upgrade epgs-guard."
-                )
-            if content.pop("checksum") != digest(content):
-                raise CalibrationError(damaged)
-            return cls.model_validate(content)
-        except OSError as error:
-            raise CalibrationError(f"Cannot read {path}: {error.strerror}.") from error
-        except CalibrationError:
-            raise
-        except (ValueError, LookupError, TypeError) as error:
-            raise CalibrationError(damaged) from error
+            return cls.model_validate(read_content(Path(path)))
+        except ValidationError as error:
+            raise damaged(Path(path)) from error
 
     def plot(self, path: str | os.PathLike[str]) -> None:
         """Draw the ROC, reliability and score plots. The file's ending chooses the format."""

@@ -1,1 +1,4 @@
-"""What is measured of an answer, and the features that heads weigh."""
+"""What is measured of an answer, and the features that heads weigh.
+
+A module here that defines `SIGNAL` is a signal. Nothing else has to know of it.
+"""

@@ -1,4 +1,4 @@
-from epgs_guard.claims.phrases import find_claims
+from epgs_guard.claims.analysis import analyse
 from epgs_guard.validation import Validated
 
 
@@ -6,4 +6,4 @@ class ClaimsMasker(Validated):
     """Content words that the question does not already hold. Needs no second model."""
 
     def spans(self, prompt: str, answer: str) -> list[tuple[int, int]]:
-        return [claim.bounds for claim in find_claims(prompt, answer)]
+        return [claim.bounds for claim in analyse(prompt, answer).claims]

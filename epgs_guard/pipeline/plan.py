@@ -1,0 +1,61 @@
+"""The jobs that one answer needs, and the evidence that their results make."""
+
+from collections.abc import Iterable, Sequence
+
+from epgs_guard.claims.small_talk import Part
+from epgs_guard.engine.readings import Measurement
+from epgs_guard.signals.catalogue import Signal
+from epgs_guard.signals.epgs import raw_signals
+from epgs_guard.signals.evidence import ClaimEvidence, Evidence, Observation
+from epgs_guard.signals.needs import ALONE, IN_PLACE
+from epgs_guard.signals.subject import Subject
+
+
+class Plan:
+    def __init__(
+        self,
+        subject: Subject,
+        signals: Iterable[Signal],
+        text: str,
+        start: int,
+        sentences: list[Part],
+    ) -> None:
+        """`text` is the answer as given, in which the subject's begins at `start`."""
+        self._subject, self._text, self._start, self._sentences = subject, text, start, sentences
+        # Telling facts from wording takes the first two, whatever the signals are.
+        needs = dict.fromkeys([IN_PLACE, ALONE, *(n for signal in signals for n in signal.needs)])
+        self._asked = {
+            need.name: {key: tuple(job) for key, job in need.jobs(subject).items()}
+            for need in needs
+        }
+        self.jobs = list(dict.fromkeys(j for jobs in self._asked.values() for j in jobs.values()))
+        self.masked = self.jobs[0][0]  # the clean reading of all masked tokens
+
+    def evidence(self, measurements: Sequence[Measurement], model_fingerprint: str) -> Evidence:
+        """`measurements` has one entry for each of `jobs`."""
+        subject, start = self._subject, self._start
+        observed = dict(zip(self.jobs, map(Observation.of, measurements), strict=True))
+        index_of = {position: index for index, position in enumerate(self.masked.targets)}
+        return Evidence(
+            answer=self._text,
+            model_fingerprint=model_fingerprint,
+            signals=raw_signals(observed[self.jobs[0]]),
+            sentences=self._sentences,
+            spans=[span.shifted(start) for span in subject.selection.spans],
+            claims=[
+                ClaimEvidence(
+                    bounds=claim.bounds.shifted(start),
+                    span=span,
+                    sentence=claim.sentence,
+                    is_name=claim.is_name,
+                    is_echo=subject.context.is_echo(claim.bounds.of(subject.answer)),
+                    tokens=[index_of[position] for position in positions],
+                )
+                for claim, span, positions in subject.selection.claims
+            ],
+            is_short_answer=subject.is_short_answer,
+            observations={
+                name: {key: observed[job] for key, job in jobs.items()}
+                for name, jobs in self._asked.items()
+            },
+        )
