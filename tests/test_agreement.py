@@ -5,6 +5,7 @@ import pytest
 import torch
 from peft import LoraConfig, get_peft_model
 
+from benchmarks.timing import peak_bytes
 from epgs_guard import EPGSDetector
 from epgs_guard.engine.tuned import ARCHITECTURES
 from epgs_guard.perturbations import Dropout, EmbeddingNoise, Paraphrase
@@ -155,3 +156,44 @@ def test_paper_setting_gives_the_papers_formula(gpt2):
     assert [span.text for span in verdict.spans] == ["Ridley Scott"]
     assert verdict.epgs == pytest.approx(epgs.item(), rel=1e-3)
     assert verdict.signals.nll == pytest.approx(nll, rel=1e-3)
+
+
+LONG = ("Name some towns.", " ".join(f"Oslo {n} lies by Lima." for n in range(6)))
+
+
+@pytest.mark.parametrize(
+    "location", [*LOCATIONS, "model.layers.2.self_attn.k_proj", "model.layers.2.self_attn.q_proj"]
+)
+@pytest.mark.parametrize(
+    ("architecture", "engine"),
+    [("gemma2", "tuned"), ("gemma2", "plain"), ("mixtral", "tuned"), ("phi", "tuned")],
+)
+def test_logits_in_pieces_give_the_same_scores(
+    tokenizer, monkeypatch, architecture, engine, location
+):
+    """Gemma 2 caps its logits, Mixtral has experts, and Phi's head has a bias."""
+    capped = {"final_logit_softcapping": 2.0} if architecture == "gemma2" else {}
+    model = tiny_model(architecture, **OVERRIDES.get(architecture, {}), **capped)
+    detector = EPGSDetector(model, tokenizer, engine=engine, location=location)
+    whole = [detector.check(*pair) for pair in (LONG, JAWS)]
+    for rows, pair, expected in zip((7, 1), (LONG, JAWS), whole, strict=True):
+        monkeypatch.setattr("epgs_guard.engine.likelihood.LOGITS_AT_ONCE", rows * 49152)
+        assert_same_scores(detector.check(*pair), expected)
+
+
+@pytest.mark.parametrize("engine", ["tuned", "plain"])
+def test_4000_tokens_and_a_large_vocabulary_take_under_a_gigabyte(tokenizer, engine):
+    model = tiny_model("gemma3_text", vocab_size=262_144, max_position_embeddings=8192)
+    detector = EPGSDetector(model, tokenizer, engine=engine, masker="whole")
+    verdicts = []
+    peak = peak_bytes(lambda: verdicts.append(detector.check("Count.", "1234567890" * 400)))
+    assert verdicts[0].signals.tokens == 4000
+    assert peak < 1e9
+
+
+def test_flash_attention_keeps_its_soft_cap(tokenizer):
+    """Flash attention needs a GPU, but the tuned path never calls the kernel that is named."""
+    eager, flash = (tiny_model("gemma2", "eager", **OVERRIDES["gemma2"]) for _ in range(2))
+    flash.config._attn_implementation_internal = "flash_attention_2"
+    expected = EPGSDetector(eager, tokenizer, engine="plain").check(*JAWS)
+    assert_same_scores(EPGSDetector(flash, tokenizer).check(*JAWS), expected)

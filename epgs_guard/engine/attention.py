@@ -103,5 +103,8 @@ AttentionInterface.register("epgs_guard_sdpa", _routed(eager=False))
 
 def route_attention(anatomy: Anatomy) -> None:
     """From now on this private copy needs `router=` in every forward pass."""
-    eager = anatomy.config._attn_implementation == "eager"
+    own = anatomy.config._attn_implementation
+    # Flash and flex attention cap the scores, as the eager kernel does and SDPA cannot.
+    is_capped = own != "sdpa" and getattr(anatomy.config, "attn_logit_softcapping", None)
+    eager = own == "eager" or is_capped
     anatomy.config._attn_implementation = "epgs_guard_eager" if eager else "epgs_guard_sdpa"

@@ -7,7 +7,7 @@ over all positions, as far as those keys and values, and once over the rows that
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -19,8 +19,8 @@ from epgs_guard.engine.anatomy import Anatomy
 from epgs_guard.engine.attention import AttentionCall, Sight
 from epgs_guard.engine.disturbances import Placement, disturbing
 from epgs_guard.engine.hooks import EarlyExit, enter_at, inputs_of, run_until_exit, without_queries
-from epgs_guard.engine.inner_products import Call, inner_products
-from epgs_guard.engine.likelihood import score_targets, unscaled
+from epgs_guard.engine.inner_products import Call, GrowingGradient, inner_products
+from epgs_guard.engine.likelihood import in_pieces, most_rows, score_targets, unscaled
 from epgs_guard.engine.prefix_cache import Path, keys_and_values
 from epgs_guard.engine.readings import Job, Measurement, Reading, TokenScore
 
@@ -42,6 +42,8 @@ class Crown:
         readings = [reading for job in jobs for reading in job]
         if not readings[0].wants_gradient:
             return self._measure_likelihood(readings, paths)
+        if len(jobs) == 1 and len(pieces := in_pieces(readings, most_rows(self._anatomy))) > 1:
+            return [self._measure_in_pieces(readings, pieces, paths)]
         tokens, scales, calls = self._backpropagate(readings, paths)
         measurements, start = [], 0
         for job in jobs:
@@ -66,11 +68,43 @@ class Crown:
         del context, logits, at_logits
         # Readings never attend to each other, so one backward pass keeps their gradients apart.
         gradients = torch.autograd.grad(stand_in, [tap.output for tap in taps], allow_unused=True)
-        calls = defaultdict(list)
-        for tap, gradient in zip(taps, gradients, strict=True):
-            if gradient is not None:
-                calls[tap.layer].append(Call(tap.inputs, gradient))
-        return tokens, scales, calls
+        return tokens, scales, _calls(taps, gradients)
+
+    def _measure_in_pieces(
+        self, readings: Sequence[Reading], pieces: Sequence[Job], paths: Sequence[Path]
+    ) -> Measurement:
+        """Given its keys and values, the last block's rows are independent. A few go at a time."""
+        with self._tapping() as context_taps:
+            context = self._last_block_context(readings, _hidden(paths))
+        cut = [tensor.detach().requires_grad_(tensor.requires_grad) for tensor in context]
+        flowing = [number for number, tensor in enumerate(context) if tensor.requires_grad]
+        at_cut = [torch.zeros_like(cut[number], dtype=torch.float32) for number in flowing]
+        growing: dict[nn.Module, GrowingGradient] = {}
+        tokens: list[list[TokenScore]] = [[] for _ in readings]
+
+        def add(taps: Sequence[Tap], gradients: Sequence[Tensor | None]) -> None:
+            for layer, calls in _calls(taps, gradients).items():
+                growing.setdefault(layer, GrowingGradient(layer)).add(calls)
+
+        for piece in pieces:
+            with self._tapping() as taps:
+                logits = self._logits(piece, *cut)
+            scored = score_targets(logits, piece)
+            _extend(tokens, scored.tokens)
+            wanted: list[Any] = [
+                *(cut[number] for number in flowing),
+                *(tap.output for tap in taps),
+            ]
+            found = torch.autograd.grad(logits, wanted, scored.true_gradient(), allow_unused=True)
+            del logits, scored
+            for total, gradient in zip(at_cut, found, strict=False):
+                total.add_(gradient)
+            add(taps, found[len(flowing) :])
+        if flowing:
+            outputs, edges = [context[n] for n in flowing], [tap.output for tap in context_taps]
+            add(context_taps, torch.autograd.grad(outputs, edges, at_cut, allow_unused=True))
+        products = [gradient.inner_products().cpu() for gradient in growing.values()]
+        return Measurement(tokens, torch.stack(products).sum(0).tolist())
 
     @torch.no_grad()
     def _measure_likelihood(
@@ -82,8 +116,10 @@ class Crown:
             context = [states, *map(_stack_padded, cached)]
         else:
             context = self._last_block_context(readings, states)
-        scored = score_targets(self._logits(readings, *context), readings)
-        return [Measurement([tokens], [[0.0]]) for tokens in scored.tokens]
+        tokens: list[list[TokenScore]] = [[] for _ in readings]
+        for piece in in_pieces(readings, most_rows(self._anatomy)):
+            _extend(tokens, score_targets(self._logits(piece, *context), piece).tokens)
+        return [Measurement([own], [[0.0]]) for own in tokens]
 
     def _last_block_context(self, readings: Sequence[Reading], states: Tensor) -> list[Tensor]:
         """The last block's input, keys and values at every position."""
@@ -161,6 +197,19 @@ class Crown:
             for layer in self._layers:
                 stack.enter_context(layer.register_forward_hook(record))
             yield taps
+
+
+def _calls(taps: Sequence[Tap], gradients: Sequence[Tensor | None]) -> dict[nn.Module, list[Call]]:
+    calls = defaultdict(list)
+    for tap, gradient in zip(taps, gradients, strict=True):
+        if gradient is not None:
+            calls[tap.layer].append(Call(tap.inputs, gradient))
+    return calls
+
+
+def _extend(tokens: Sequence[list[TokenScore]], more: Sequence[list[TokenScore]]) -> None:
+    for own, added in zip(tokens, more, strict=True):
+        own += added
 
 
 def _hidden(paths: Sequence[Path]) -> Tensor:

@@ -15,12 +15,22 @@ class EarlyExit(Exception):
         self.tensors = tensors
 
 
-def run_until_exit(model: nn.Module, **inputs: Any) -> tuple[Tensor, ...]:
+def run_until_exit(forward: Callable[..., object], **inputs: Any) -> tuple[Tensor, ...]:
     try:
-        model(**inputs)
+        forward(**inputs)
     except EarlyExit as stop:
         return stop.tensors
-    raise RuntimeError("The forward pass never reached the block where it was to stop.")
+    raise RuntimeError("The forward pass never reached the layer where it was to stop.")
+
+
+def input_of(layer: nn.Module, forward: Callable[[], object]) -> Tensor:
+    """Run a pass only as far as this layer."""
+
+    def stop(_: nn.Module, args: tuple[Tensor, ...]) -> None:
+        raise EarlyExit(args[0])
+
+    with layer.register_forward_pre_hook(stop):
+        return run_until_exit(forward)[0]
 
 
 @contextmanager

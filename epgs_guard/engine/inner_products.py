@@ -5,7 +5,7 @@ Tensors here have one entry along their first axis for each reading. Results are
 """
 
 from collections.abc import Sequence
-from itertools import combinations_with_replacement
+from itertools import chain, combinations_with_replacement
 from typing import Any, NamedTuple
 
 import torch
@@ -40,7 +40,38 @@ def has_rule(layer: nn.Module) -> bool:
 
 
 def inner_products(layer: nn.Module, calls: Sequence[Call]) -> Tensor:
-    return _linear(layer, calls) if isinstance(layer, LINEAR) else _replayed(layer, calls)
+    return (
+        _linear(layer, calls)
+        if isinstance(layer, LINEAR)
+        else formed_products(_formed(layer, calls))
+    )
+
+
+class GrowingGradient:
+    """A layer's gradients over ever more rows: its calls, until the real ones are smaller."""
+
+    def __init__(self, layer: nn.Module) -> None:
+        self._layer = layer
+        self._weights = sum(weight.numel() for weight in layer.parameters())
+        self._calls: list[Call] = []
+        self._formed: list[list[Tensor]] = []
+
+    def add(self, calls: Sequence[Call]) -> None:
+        self._calls += calls
+        held = sum(part[0].numel() for call in self._calls for part in call)
+        if not self._formed and held <= self._weights:
+            return
+        more, self._calls = _formed(self._layer, self._calls), []
+        if not self._formed:
+            self._formed = [[gradient.float() for gradient in own] for own in more]
+            return
+        for total, gradient in zip(chain(*self._formed), chain(*more), strict=True):
+            total.add_(gradient)
+
+    def inner_products(self) -> Tensor:
+        if self._formed:
+            return formed_products(self._formed)
+        return inner_products(self._layer, self._calls)
 
 
 def formed_products(gradients: Sequence[Sequence[Tensor]]) -> Tensor:
@@ -82,8 +113,8 @@ def _rows(parts: Sequence[Tensor]) -> Tensor:
     return (torch.cat(rows, dim=1) if len(rows) > 1 else rows[0]).float()
 
 
-def _replayed(layer: nn.Module, calls: Sequence[Call]) -> Tensor:
-    """A norm's gradient is small, and experts' weights are fused, so theirs are really formed."""
+def _formed(layer: nn.Module, calls: Sequence[Call]) -> list[Sequence[Tensor]]:
+    """Each reading's real gradients. A norm's are small, and experts' weights are fused."""
     weights = {name: w.detach().requires_grad_() for name, w in layer.named_parameters()}
 
     def gradients(reading: int) -> Sequence[Tensor]:
@@ -95,7 +126,7 @@ def _replayed(layer: nn.Module, calls: Sequence[Call]) -> Tensor:
             materialize_grads=True,
         )
 
-    return formed_products([gradients(reading) for reading in range(len(calls[0].inputs))])
+    return [gradients(reading) for reading in range(len(calls[0].inputs))]
 
 
 def _dense(gradients: Tensor) -> Tensor:

@@ -1,17 +1,22 @@
 """From logits to per-token scores, and to the loss's gradient at those logits."""
 
+import math
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from epgs_guard.engine.anatomy import Anatomy
 from epgs_guard.engine.readings import Reading, TokenScore
 
 # A row is as wide as the vocabulary, so only a few are worked on at a time.
 ROWS_AT_ONCE = 4
 SMALLEST_SCALE = 1e-30
+# 64 MB in float32. Scoring holds about six tensors of that size.
+LOGITS_AT_ONCE = 2**24
 
 
 class Scored(NamedTuple):
@@ -19,6 +24,31 @@ class Scored(NamedTuple):
     # Each reading's rows are divided by its scale. A sure answer's would vanish in float16.
     gradient: Tensor
     scales: Tensor
+
+    def true_gradient(self) -> Tensor:
+        """For a piece of a long reading, whose pieces must add up."""
+        counts = torch.tensor([len(tokens) for tokens in self.tokens])
+        return self.gradient.mul_(self.scales.repeat_interleave(counts)[:, None].to(self.gradient))
+
+
+def most_rows(anatomy: Anatomy) -> int:
+    """How many rows of logits may exist at a time."""
+    return max(LOGITS_AT_ONCE // int(anatomy.config.vocab_size), 1)
+
+
+def in_pieces(readings: Sequence[Reading], rows: int) -> list[list[Reading]]:
+    """The readings again and again, each time with the next of their targets."""
+    counts = [len(reading.targets) for reading in readings]
+    pieces = min(math.ceil(max(counts) / max(rows // len(readings), 1)), *counts)
+    return [
+        [
+            replace(
+                reading, targets=reading.targets[n * count // pieces : (n + 1) * count // pieces]
+            )
+            for reading, count in zip(readings, counts, strict=True)
+        ]
+        for n in range(pieces)
+    ]
 
 
 def unscaled(inner_products: Tensor, scales: Tensor) -> list[list[float]]:

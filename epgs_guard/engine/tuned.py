@@ -15,6 +15,7 @@ from epgs_guard.engine.attention import route_attention
 from epgs_guard.engine.cpu_linear import speed_up_linears
 from epgs_guard.engine.crown import Crown
 from epgs_guard.engine.inner_products import has_rule, is_mixture, layers_of
+from epgs_guard.engine.likelihood import most_rows
 from epgs_guard.engine.prefix_cache import NewRun, Path, PrefixCache, keys_and_values
 from epgs_guard.engine.readings import Bundle, Job, Measurement, Reading
 from epgs_guard.engine.transcript import Transcript
@@ -110,12 +111,14 @@ class TunedPath:
         return jobs, paths
 
     def _run_crown(self, jobs: Sequence[Job], paths: Sequence[list[Path]]) -> list[Measurement]:
+        loss_rows = min(CROWN_LOSS_ROWS, most_rows(self._anatomy))
+
         def fits(indices: Sequence[int]) -> bool:
             readings = [reading for index in indices for reading in jobs[index]]
             return (
                 len({reading.wants_gradient for reading in readings}) == 1
                 and len(readings) * max(len(r.inputs) for r in readings) <= CROWN_TOKENS
-                and len(readings) * max(len(r.targets) for r in readings) <= CROWN_LOSS_ROWS
+                and len(readings) * max(len(r.targets) for r in readings) <= loss_rows
             )
 
         measured: dict[int, Measurement] = {}
