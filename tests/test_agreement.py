@@ -8,6 +8,7 @@ from peft import LoraConfig, get_peft_model
 from benchmarks.timing import peak_bytes
 from epgs_guard import EPGSDetector
 from epgs_guard.engine.tuned import ARCHITECTURES
+from epgs_guard.maskers import NERMasker
 from epgs_guard.perturbations import Dropout, EmbeddingNoise, Paraphrase
 from tests.support import JAWS, NO_GROUPED_HEADS, PAIRS, assert_same_scores, tiny_model
 
@@ -131,30 +132,34 @@ def test_the_plain_path_takes_over(tokenizer, architecture, overrides, location)
     assert detector.check(*JAWS).epgs > 0
 
 
-def test_paper_setting_gives_the_papers_formula(gpt2):
-    model, tokenizer = gpt2
-    prompt, answer = "Question: Who directed Jaws?\nAnswer:", " Ridley Scott, in London"
+def papers_formula(model, tokenizer, block, prompt, answer, masked):
+    """The NLL and EPGS of `masked`, with which the answer begins."""
     start = len(tokenizer(prompt).input_ids)
     ids = tokenizer(prompt + answer, return_tensors="pt").input_ids
-    entity = torch.arange(start, start + len(tokenizer(" Ridley Scott").input_ids))
+    entity = torch.arange(start, start + len(tokenizer(masked).input_ids))
 
     def loss_and_gradient(embeddings):
         logits = model(inputs_embeds=embeddings).logits[0, entity - 1]
         loss = torch.nn.functional.cross_entropy(logits, ids[0, entity], reduction="sum")
-        parts = torch.autograd.grad(loss, list(model.transformer.h[-1].parameters()))
+        parts = torch.autograd.grad(loss, list(block.parameters()))
         return loss.item(), torch.cat([part.flatten() for part in parts]).double()
 
     clean = model.get_input_embeddings()(ids).detach()
     noisy = clean.clone()
     for position in range(start):
-        draw = np.random.default_rng([0, position]).standard_normal(768, dtype=np.float32)
+        draw = np.random.default_rng([0, position]).standard_normal(clean.shape[2], np.float32)
         noisy[0, position] += 0.1 * torch.from_numpy(draw)
     (nll, gradient), (_, perturbed) = loss_and_gradient(clean), loss_and_gradient(noisy)
     epgs = gradient.norm() * (1 - torch.cosine_similarity(gradient, perturbed, dim=0))
+    return nll, epgs.item()
 
-    verdict = EPGSDetector.paper(model, tokenizer).check(prompt, answer)
+
+def test_paper_setting_gives_the_papers_formula(gpt2):
+    prompt, answer = "Question: Who directed Jaws?\nAnswer:", " Ridley Scott, in London"
+    nll, epgs = papers_formula(*gpt2, gpt2[0].transformer.h[-1], prompt, answer, " Ridley Scott")
+    verdict = EPGSDetector.paper(*gpt2).check(prompt, answer)
     assert [span.text for span in verdict.spans] == ["Ridley Scott"]
-    assert verdict.epgs == pytest.approx(epgs.item(), rel=1e-3)
+    assert verdict.epgs == pytest.approx(epgs, rel=1e-3)
     assert verdict.signals.nll == pytest.approx(nll, rel=1e-3)
 
 
@@ -197,3 +202,14 @@ def test_flash_attention_keeps_its_soft_cap(tokenizer):
     flash.config._attn_implementation_internal = "flash_attention_2"
     expected = EPGSDetector(eager, tokenizer, engine="plain").check(*JAWS)
     assert_same_scores(EPGSDetector(flash, tokenizer).check(*JAWS), expected)
+
+
+@pytest.mark.parametrize(
+    "masker", ["whole", NERMasker(first_only=True)], ids=["whole", "no entity"]
+)
+def test_the_space_before_a_number_is_one_of_the_papers_tokens(smol, masker):
+    prompt, answer = "Question: When was NATO founded?\nAnswer:", " 1949"
+    verdict = EPGSDetector.paper(*smol, masker=masker).check(prompt, answer)
+    nll, epgs = papers_formula(*smol, smol[0].model.layers[-1], prompt, answer, answer)
+    assert (verdict.signals.tokens, [span.text for span in verdict.spans]) == (5, ["1949"])
+    assert (verdict.signals.nll, verdict.epgs) == pytest.approx((nll, epgs), rel=1e-3)

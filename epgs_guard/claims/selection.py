@@ -22,6 +22,16 @@ class SelectedClaim(NamedTuple):
 class Selection(NamedTuple):
     spans: list[Bounds]
     claims: list[SelectedClaim]
+    takes_opening_space: bool
+
+    @property
+    def masked(self) -> list[Bounds]:
+        """What carries loss. A space can be a token, as before a digit, though no span shows it."""
+        return (
+            [Bounds(0, self.spans[0].start), *self.spans]
+            if self.takes_opening_space
+            else self.spans
+        )
 
     @property
     def opening(self) -> list[Claim]:
@@ -38,9 +48,10 @@ def select(
     if not claiming(analysis.sentences):
         return None
     if type(masker) is ClaimsMasker:
-        spans = [claim.bounds for claim in found]
+        spans, is_from_start = [claim.bounds for claim in found], False
     else:
-        spans = [span.shifted(start) for span in _checked_spans(masker, prompt, answer[start:])]
+        given = [span.shifted(start) for span in _checked_spans(masker, prompt, answer[start:])]
+        spans, is_from_start = tidy(given, answer), not given or min(given).start == 0
     spans = [span for span in spans if encoding.positions([span])]
     if not spans and not found and is_part:
         return None  # The whole answer's verdict would pass over this part too.
@@ -52,7 +63,7 @@ def select(
     ]
     if not claims:
         raise EmptyAnswerError("The tokenizer drops every character of this answer.")
-    return Selection(spans, claims)
+    return Selection(spans, claims, is_from_start and answer[: spans[0].start].isspace())
 
 
 def _checked_spans(masker: Masker, prompt: str, answer: str) -> list[Bounds]:
@@ -67,7 +78,7 @@ def _checked_spans(masker: Masker, prompt: str, answer: str) -> list[Bounds]:
                 f"The masker returned ({start}, {end}) for an answer of {len(answer)} "
                 "characters. Its offsets must lie within the answer."
             )
-    return tidy(spans, answer)
+    return spans
 
 
 def _claims_within(spans: Sequence[Bounds], claims: Sequence[Claim]) -> list[tuple[int, Claim]]:

@@ -37,6 +37,7 @@ class Generated(NamedTuple):
 class Encoding:
     ids: tuple[int, ...]
     answer_start: int
+    first_visible: int  # later than that, if white space at the answer's start is a token
     # For each token from `answer_start` on, its characters in the answer.
     offsets: list[Bounds]
 
@@ -102,10 +103,12 @@ class Encoder:
             markup = prompt.markup + self._blank_specials(bridge + answer)
             ids, offsets = self._tokenise(Rendered(lead + answer, markup))
         opening = self._opening_for(prompt)
-        # Counted from the first visible character, so that it does not matter on which side of
-        # the join a space stands. A token that straddles the join belongs to the answer.
-        first_visible = len(lead) + len(answer) - len(answer.lstrip())
-        start = bisect_right(offsets, first_visible, key=lambda token: token[1])
+
+        def token_at(character: int) -> int:
+            """A token that straddles the join belongs to the answer."""
+            return bisect_right(offsets, character, key=lambda token: token[1])
+
+        start = token_at(len(lead))
         if len(opening) + start == 0:
             raise InputError("The prompt merges into the answer's first token. Add a space.")
         if (length := len(opening) + len(ids)) > self.window:
@@ -113,6 +116,7 @@ class Encoder:
         return Encoding(
             ids=(*opening, *ids),
             answer_start=len(opening) + start,
+            first_visible=len(opening) + token_at(len(lead) + len(answer) - len(answer.lstrip())),
             offsets=[Bounds(max(a - len(lead), 0), b - len(lead)) for a, b in offsets[start:]],
         )
 

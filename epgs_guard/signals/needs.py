@@ -27,7 +27,7 @@ class Need(NamedTuple):
 
 def in_place_job(subject: Subject) -> Job:
     """All masked tokens where they stand, with the state after each claim; then the copies."""
-    spans, claims = subject.selection.spans, subject.selection.claims
+    spans, claims = subject.selection.masked, subject.selection.claims
     claim_ends = tuple(selected.positions[-1] for selected in claims)
     return [
         replace(with_gradient(subject.encoding, spans), states_at=claim_ends),

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from epgs_guard.claims.context import Context
 from epgs_guard.claims.selection import Selection
-from epgs_guard.engine.readings import Disturbance, Reading
+from epgs_guard.engine.readings import Disturbance, Noise, Reading
 from epgs_guard.errors import InputError
 from epgs_guard.inputs.encoding import Encoder, Encoding, Rendered
 from epgs_guard.inputs.spans import Bounds
@@ -35,7 +35,10 @@ class Subject:
 def with_gradient(
     encoding: Encoding, spans: Sequence[Bounds], disturbance: Disturbance | None = None
 ) -> Reading:
-    return Reading(encoding.ids, encoding.answer_start, encoding.positions(spans), disturbance)
+    # Noise on the prompt's end must not depend on which side of the join a space stands.
+    is_at_end = isinstance(disturbance, Noise) and disturbance.last_tokens
+    start = encoding.first_visible if is_at_end else encoding.answer_start
+    return Reading(encoding.ids, start, encoding.positions(spans), disturbance)
 
 
 def without_gradient(encoding: Encoding, spans: Sequence[Bounds], *states_at: int) -> Reading:
