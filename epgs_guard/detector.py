@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import AsyncGenerator, Generator, Iterable, Mapping
+from collections.abc import AsyncGenerator, Generator, Iterable, Mapping, Sequence
 from typing import Any, Self, overload
 
 import torch
@@ -10,13 +10,15 @@ import torch
 from epgs_guard.calibration.calibrating import Goal
 from epgs_guard.calibration.from_examples import calibrate
 from epgs_guard.engine.loading import load
-from epgs_guard.errors import InputError, InputTypeError, SettingsError
+from epgs_guard.errors import SettingsError
 from epgs_guard.generation.actions import OnFlagged, action_for
 from epgs_guard.generation.generating import generate
 from epgs_guard.generation.relay import arelay, relay
 from epgs_guard.generation.streaming import Stream
-from epgs_guard.inputs.items import Item
-from epgs_guard.inputs.prompts import PromptLike
+from epgs_guard.inputs.exchanges import count_tokens
+from epgs_guard.inputs.items import Item, items_of
+from epgs_guard.inputs.prompts import ArgumentsLike, PromptLike, ToolsLike
+from epgs_guard.inputs.replies import AnswerLike
 from epgs_guard.pipeline.checking import Checker
 from epgs_guard.pipeline.measuring import Measurer
 from epgs_guard.risk.calibration import Calibration
@@ -105,39 +107,71 @@ class EPGSDetector:
         self._measurer.engine.clear_cache()
 
     def count_tokens(
-        self, prompt: PromptLike, answer: str = "", *, chat: bool | None = None
+        self,
+        prompt: PromptLike,
+        answer: AnswerLike = "",
+        *,
+        chat: bool | None = None,
+        tools: ToolsLike = None,
+        template_arguments: ArgumentsLike = None,
     ) -> int:
         """Without running the model. Raises as `check` would for a bad or too long input."""
-        encoder = self._measurer.encoder
-        rendered = encoder.render(encoder.read(prompt, self._chat(chat)))
-        encoder.refuse_oversized(answer)
-        return len(encoder.encode(rendered, answer).ids)
+        item = self._item(prompt, answer, chat, tools, template_arguments)
+        return count_tokens(self._measurer.encoder, item)
 
     def not_checked(self, answer: object, error: Exception) -> Verdict:
         """The verdict for an answer that `error` kept from being checked, under `on_error`."""
         return self._checker.not_checked(answer, error)
 
-    def check(self, prompt: PromptLike, answer: str, *, chat: bool | None = None) -> Verdict:
-        """Judge one answer. Raises an `EPGSError` if it cannot be checked."""
-        return self._checker.check(Item(prompt, answer, self._chat(chat)))
+    def check(
+        self,
+        prompt: PromptLike,
+        answer: AnswerLike,
+        *,
+        chat: bool | None = None,
+        tools: ToolsLike = None,
+        template_arguments: ArgumentsLike = None,
+    ) -> Verdict:
+        """Judge a text or an assistant message. Raises an `EPGSError` if it cannot be checked.
 
-    async def acheck(self, prompt: PromptLike, answer: str, *, chat: bool | None = None) -> Verdict:
+        `tools` and `template_arguments` go to the chat template.
+        """
+        return self._checker.check(self._item(prompt, answer, chat, tools, template_arguments))
+
+    async def acheck(
+        self,
+        prompt: PromptLike,
+        answer: AnswerLike,
+        *,
+        chat: bool | None = None,
+        tools: ToolsLike = None,
+        template_arguments: ArgumentsLike = None,
+    ) -> Verdict:
         """`check`, in a worker thread."""
-        return await asyncio.to_thread(self.check, prompt, answer, chat=chat)
+        return await asyncio.to_thread(
+            self.check,
+            prompt,
+            answer,
+            chat=chat,
+            tools=tools,
+            template_arguments=template_arguments,
+        )
 
     def check_batch(
-        self, prompts: Iterable[PromptLike], answers: Iterable[str], *, chat: bool | None = None
+        self,
+        prompts: Iterable[PromptLike],
+        answers: Iterable[AnswerLike],
+        *,
+        chat: bool | None = None,
+        tools: ToolsLike = None,
+        template_arguments: ArgumentsLike | Sequence[ArgumentsLike] = None,
     ) -> list[Verdict]:
-        """Judge answers in order. One that cannot be checked comes back with kind "error"."""
-        prompts, answers = _as_list("prompts", prompts), _as_list("answers", answers)
-        if len(prompts) != len(answers):
-            raise InputError(
-                f"Got {len(prompts)} prompts and {len(answers)} answers. "
-                "Pass one prompt for each answer."
-            )
-        is_chat = self._chat(chat)
-        items = [Item(*pair, is_chat) for pair in zip(prompts, answers, strict=True)]
-        return self._checker.check_all(items)
+        """Judge answers in order. One that cannot be checked comes back with kind "error".
+
+        `tools` and `template_arguments` serve all prompts, or are lists with an entry for each.
+        """
+        batch = self._item(prompts, answers, chat, tools, template_arguments)
+        return self._checker.check_all(items_of(batch))
 
     @overload
     def generate(self, prompt: PromptLike, **arguments: Any) -> Verdict: ...
@@ -148,6 +182,8 @@ class EPGSDetector:
         prompt: Any,
         *,
         chat: bool | None = None,
+        tools: ToolsLike = None,
+        template_arguments: ArgumentsLike = None,
         on_flagged: OnFlagged = "annotate",
         **arguments: Any,
     ) -> Verdict | list[Verdict]:
@@ -155,13 +191,16 @@ class EPGSDetector:
 
         A list of prompts, or `num_return_sequences` above 1, gives a list of verdicts.
         """
-        return generate(self._checker, prompt, self._chat(chat), action_for(on_flagged), arguments)
+        asked = self._item(prompt, None, chat, tools, template_arguments)
+        return generate(self._checker, asked, action_for(on_flagged), arguments)
 
     def stream(
         self,
         prompt: PromptLike,
         *,
         chat: bool | None = None,
+        tools: ToolsLike = None,
+        template_arguments: ArgumentsLike = None,
         on_flagged: OnFlagged = "annotate",
         hold_back: bool = False,
         **arguments: Any,
@@ -171,19 +210,25 @@ class EPGSDetector:
         With `hold_back`, a sentence's text comes only once it has passed. Closing the stream
         stops the generation.
         """
-        return relay(self._stream(prompt, chat, on_flagged, hold_back, arguments).run)
+        asked = self._item(prompt, None, chat, tools, template_arguments)
+        return relay(Stream(self._checker, asked, action_for(on_flagged), hold_back, arguments).run)
 
     def astream(
         self,
         prompt: PromptLike,
         *,
         chat: bool | None = None,
+        tools: ToolsLike = None,
+        template_arguments: ArgumentsLike = None,
         on_flagged: OnFlagged = "annotate",
         hold_back: bool = False,
         **arguments: Any,
     ) -> AsyncGenerator[Chunk, None]:
         """`stream`, for an event loop."""
-        return arelay(self._stream(prompt, chat, on_flagged, hold_back, arguments).run)
+        asked = self._item(prompt, None, chat, tools, template_arguments)
+        return arelay(
+            Stream(self._checker, asked, action_for(on_flagged), hold_back, arguments).run
+        )
 
     def calibrate(
         self,
@@ -194,6 +239,8 @@ class EPGSDetector:
         base_rate: float | None = None,
         name: str = "user",
         chat: bool | None = None,
+        tools: ToolsLike = None,
+        template_arguments: ArgumentsLike = None,
         progress: bool = True,
         **arguments: Any,
     ) -> Calibration:
@@ -204,25 +251,16 @@ class EPGSDetector:
         """
         score = self._default_score if score is None else score
         goal = Goal(max_false_alarms=max_false_alarms, score=score, base_rate=base_rate, name=name)
-        return calibrate(self._checker, examples, goal, self._chat(chat), progress, arguments)
+        shared = self._item(None, None, chat, tools, template_arguments)
+        return calibrate(self._checker, examples, goal, shared, progress, arguments)
 
-    def _stream(
-        self,
-        prompt: PromptLike,
-        chat: bool | None,
-        on_flagged: OnFlagged,
-        hold_back: bool,
-        arguments: dict[str, Any],
-    ) -> Stream:
-        action = action_for(on_flagged)
-        return Stream(self._checker, prompt, self._chat(chat), action, hold_back, arguments)
-
-    def _chat(self, chat: object) -> bool:
-        if chat is None:
-            return self._settings.chat
-        if not isinstance(chat, bool):
+    def _item(
+        self, prompt: object, answer: object, chat: object, tools: object, arguments: object
+    ) -> Item:
+        if not isinstance(chat, bool | None):
             raise SettingsError(f"chat= takes True or False, not {chat!r}.")
-        return chat
+        is_chat = self._settings.chat if chat is None else chat
+        return Item(prompt, answer, is_chat, tools=tools, template_arguments=arguments)
 
 
 def _calibration(given: object) -> Calibration | None:
@@ -231,11 +269,3 @@ def _calibration(given: object) -> Calibration | None:
     if not isinstance(given, Calibration | None):
         raise SettingsError(f"calibration= takes a Calibration or a path, not {given!r}.")
     return given
-
-
-def _as_list(name: str, values: object) -> list[Any]:
-    if isinstance(values, str | bytes | Mapping | set) or not isinstance(values, Iterable):
-        raise InputTypeError(
-            f"{name} must be a list, not {type(values).__name__}. For one answer, use check."
-        )
-    return list(values)

@@ -80,12 +80,12 @@ class Verdict(Result):
 
     @classmethod
     def unscored(cls, answer: str, kind: Unscored = "no_claims") -> "Verdict":
-        return cls(answer=answer, kind=kind, flagged=False)
+        return cls(answer=_printable(answer), kind=kind, flagged=False)
 
     @classmethod
-    def not_checked(cls, answer: object, error: Exception, flagged: bool) -> "Verdict":
+    def not_checked(cls, answer: str, error: Exception, flagged: bool) -> "Verdict":
         return cls(
-            answer=_printable(answer) if isinstance(answer, str) else "",
+            answer=_printable(answer),
             kind="error",
             flagged=flagged,
             error=_printable(f"{type(error).__name__}: {error}"),

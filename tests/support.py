@@ -21,6 +21,13 @@ PAIRS = [
     ("What is the capital of Peru?", "Lima. It was founded in 1535 by Francisco Pizarro."),
     ("Who directed Alien, the science fiction film that came out in 1979?", "1969"),
 ]
+_CITY = {"type": "object", "properties": {"city": {"type": "string", "description": "A town."}}}
+_WEATHER = {
+    "name": "weather",
+    "description": "Get the forecast.",
+    "parameters": _CITY | {"required": ["city"]},
+}
+TOOLS = [{"type": "function", "function": _WEATHER}]
 NO_GROUPED_HEADS = {"num_key_value_heads": None, "head_dim": None}
 
 

@@ -120,5 +120,6 @@ def test_unfinished_reasoning_is_no_answer(thinking_detector):
         thinking_detector.check(QUESTION, "<think>Maybe Lucas")
 
 
-def test_a_stray_tag_exempts_nothing(tiny_detector):
-    assert "Lucas" in texts(tiny_detector.check(QUESTION, "<think>It is Lucas.</think> Spielberg"))
+@pytest.mark.parametrize("answer", ["It is Lucas.</think> Spielberg", "<think>It is Lucas."])
+def test_a_stray_tag_exempts_nothing(tiny_detector, answer):
+    assert "Lucas" in texts(tiny_detector.check(QUESTION, answer))

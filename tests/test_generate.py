@@ -176,3 +176,15 @@ def test_a_chosen_answer_claims_no_guarantee(detector):
 def test_bad_arguments(tiny_detector, prompt, arguments, message):
     with pytest.raises(SettingsError, match=message):
         tiny_detector.generate(prompt, **arguments)
+
+
+@pytest.mark.parametrize(
+    "greedy",
+    [{"temperature": 0}, {"temperature": 0.0, "top_p": 0, "top_k": -1}, {"temperature": 2}],
+    ids=str,
+)
+def test_regenerate_after_arguments_that_sampling_would_refuse(tiny_detector, greedy):
+    options = {"do_sample": False, "max_new_tokens": 4, **greedy}
+    torch.manual_seed(0)
+    verdict = tiny_detector.generate(QUESTION, on_flagged="regenerate", **options)
+    assert verdict.attempts == 3

@@ -11,7 +11,8 @@ from epgs_guard.signals.needs import Need
 from epgs_guard.signals.subject import without_gradient
 
 def jobs(subject):
-    encoding = subject.encoder.encode(subject.encoder.literal("Note: "), subject.answer)
+    encoder = subject.exchange.encoder
+    encoding = encoder.encode(encoder.literal("Note: "), subject.exchange.answer)
     return {"bare": [without_gradient(encoding, subject.selection.spans)]}
 
 NEED = Need("without the prompt", jobs)

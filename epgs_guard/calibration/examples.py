@@ -15,6 +15,7 @@ from epgs_guard.generation.arguments import Arguments
 from epgs_guard.generation.writing import Request, write_answers
 from epgs_guard.inputs.items import Item
 from epgs_guard.inputs.prompts import read_prompt
+from epgs_guard.inputs.replies import read_reply
 from epgs_guard.pipeline.measuring import Measurer, Outcome
 from epgs_guard.risk.binding import digest
 from epgs_guard.signals.evidence import Evidence
@@ -27,9 +28,20 @@ GENERATED_AT_ONCE = 8
 class Example(NamedTuple):
     prompt: object
     question: str
-    answer: str | None  # None if the model is to write it
+    answer: object  # None if the model is to write it
     correct: bool | None  # None if the references are to decide it
     references: Sequence[str]
+    tools: object = None
+    template_arguments: object = None
+
+    def item(self, shared: Item) -> Item:
+        return replace(
+            shared,
+            prompt=self.prompt,
+            answer=self.answer,
+            tools=self.tools or shared.tools,
+            template_arguments=self.template_arguments or shared.template_arguments,
+        )
 
 
 class LabelledEvidence(NamedTuple):
@@ -60,36 +72,37 @@ def read_example(example: object) -> Example:
     asked = read_prompt(example["prompt"], string_is_user_turn=False).text
     question = found.of(asked) if (found := find_question(asked)) else asked
     answer, correct, references = (example.get(key) for key in ("answer", "correct", "answers"))
-    if not isinstance(answer, str | None):
-        raise InputError(f"`answer` must be a string, not {type(answer).__name__}.")
+    if answer is not None:
+        read_reply(answer)
+    own = example.get("tools"), example.get("template_arguments")
     if correct is not None:
         if answer is None or correct not in (True, False):
             raise InputError("`correct` must be True or False, and needs an `answer` beside it.")
-        return Example(example["prompt"], question, answer, bool(correct), ())
+        return Example(example["prompt"], question, answer, bool(correct), (), *own)
     if isinstance(references, str):
         references = [references]
     references = list(references) if isinstance(references, Iterable) else []
     if not references or not all(isinstance(text, str) and text.strip() for text in references):
         raise InputError("It needs `correct`, or `answers` with a list of reference texts.")
-    return Example(example["prompt"], question, answer, None, references)
+    return Example(example["prompt"], question, answer, None, references, *own)
 
 
 def measure_examples(
     measurer: Measurer,
     examples: Sequence[Example],
-    template: Item,
+    shared: Item,
     arguments: Arguments,
     show_progress: bool,
 ) -> tuple[list[LabelledEvidence], Counter[str]]:
     """The examples that were scored, and how many were not for each cause.
 
-    `template` holds the options that every item shares.
+    `shared` holds the options that every item shares.
     """
     measured: list[LabelledEvidence] = []
     left_out: Counter[str] = Counter()
     with Progress(console=Console(stderr=True), disable=not show_progress) as progress:
         task = progress.add_task("Calibrating", total=len(examples))
-        for example, outcome in _outcomes(measurer, examples, template, arguments):
+        for example, outcome in _outcomes(measurer, examples, shared, arguments):
             if isinstance(outcome, Evidence):
                 correct = example.correct
                 if correct is None:
@@ -106,28 +119,24 @@ def _cause(outcome: Verdict | Exception) -> str:
 
 
 def _outcomes(
-    measurer: Measurer, examples: Sequence[Example], template: Item, arguments: Arguments
+    measurer: Measurer, examples: Sequence[Example], shared: Item, arguments: Arguments
 ) -> Iterator[tuple[Example, Outcome]]:
     # The model's turn comes first, so that a bad argument for it fails early.
     requests = []
     for example in (example for example in examples if example.answer is None):
         try:
-            requests.append((example, Request.of(measurer, example.prompt, template.chat)))
+            requests.append((example, Request.of(measurer, example.item(shared))))
         except InputError as error:
             yield example, error
     requests.sort(key=lambda pair: len(pair[1].ids))  # Less padding.
     for start in range(0, len(requests), GENERATED_AT_ONCE):
         asked, batch = zip(*requests[start : start + GENERATED_AT_ONCE], strict=True)
         items, transcript = write_answers(measurer, batch, arguments)
-        outcomes = measurer.measure(
-            [replace(i, perturb=template.perturb) for i in items], transcript
-        )
+        outcomes = measurer.measure(items, transcript)
         yield from zip(asked, outcomes, strict=True)
 
     answered = [example for example in examples if example.answer is not None]
     for start in range(0, len(answered), CHECKED_AT_ONCE):
         some = answered[start : start + CHECKED_AT_ONCE]
-        outcomes = measurer.measure(
-            [replace(template, prompt=e.prompt, answer=e.answer) for e in some]
-        )
+        outcomes = measurer.measure([example.item(shared) for example in some])
         yield from zip(some, outcomes, strict=True)

@@ -1,5 +1,6 @@
 """Calibrating a detector: measure the examples, fit to them, and put the result in force."""
 
+from dataclasses import replace
 from typing import Any
 
 from epgs_guard.calibration import conformal
@@ -16,7 +17,7 @@ def calibrate(
     checker: Checker,
     examples: object,
     goal: Goal,
-    chat: bool,
+    shared: Item,
     progress: bool,
     given: dict[str, Any],
 ) -> Calibration:
@@ -32,7 +33,7 @@ def calibrate(
     may_be_right = sum(example.correct is not False for example in read)
     conformal.require_enough(may_be_right, len(read), goal.max_false_alarms)
 
-    template = Item(None, None, chat, perturb=goal.score == "epgs")
+    template = replace(shared, perturb=goal.score == "epgs")
     measured, left_out = measure_examples(measurer, read, template, arguments, progress)
     binding, own = checker.binding(), checker.own
     if any(m.evidence.model_fingerprint != binding.model_fingerprint for m in measured):

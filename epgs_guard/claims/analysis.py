@@ -4,18 +4,23 @@ from typing import NamedTuple
 
 from epgs_guard.claims.phrases import Claim, find_claims
 from epgs_guard.claims.small_talk import Part, claiming, parts_of
+from epgs_guard.claims.words import unfinished_word_start
+from epgs_guard.inputs.spans import Bounds
 
 
 class Analysis(NamedTuple):
-    start: int
+    judged: Bounds
     sentences: list[Part]
     claims: list[Claim]
-    earlier: int  # how many sentences before `start` claim something
+    earlier: int  # how many sentences before the judged part claim something
 
 
-def analyse(prompt: str, answer: str, start: int = 0) -> Analysis:
+def analyse(prompt: str, answer: str, start: int = 0, is_cut_off: bool = False) -> Analysis:
     """Of the answer from `start` on, with offsets into all of it."""
     earlier = len(claiming(parts_of(prompt, answer[:start]))) if start else 0
     sentences = [part.shifted(start) for part in parts_of(prompt, answer[start:])]
-    claims = find_claims(prompt, answer, claiming(sentences))
-    return Analysis(start, sentences, claims, earlier)
+    end = unfinished_word_start(answer) if is_cut_off else len(answer)
+    claims = find_claims(prompt, answer, claiming(sentences), end)
+    if end < len(answer) and not any(c.bounds.end > sentences[-1].bounds.start for c in claims):
+        sentences[-1] = sentences[-1]._replace(unscored=sentences[-1].unscored or "no_claims")
+    return Analysis(Bounds(start, end), sentences, claims, earlier)

@@ -33,8 +33,11 @@ class Claim(NamedTuple):
     is_name: bool  # a name or a number, which has no synonym that the model might prefer
 
 
-def find_claims(prompt: str, answer: str, sentences: Sequence[Bounds]) -> list[Claim]:
-    """Only the question's words count as given: a wrong answer is often copied from a passage."""
+def find_claims(prompt: str, answer: str, sentences: Sequence[Bounds], end: int) -> list[Claim]:
+    """Only the question's words count as given: a wrong answer is often copied from a passage.
+
+    Words from `end` on are left out.
+    """
     given = _given_words(prompt)
     stems = set(map(stem, given))
 
@@ -45,11 +48,13 @@ def find_claims(prompt: str, answer: str, sentences: Sequence[Bounds]) -> list[C
     claims = []
     for index, sentence in enumerate(sentences):
         text = sentence.of(answer)
-        content = content_words(text)
+        content = [word for word in content_words(text) if sentence.start + word.start < end]
         new = [w for w in content if plain(w.of(text)) not in given and not is_given(w.of(text))]
+        # A sentence that breaks off has not yet merely repeated the question.
+        chosen = new if sentence.end > end else new or content
         claims += [
             Claim(phrase.shifted(sentence.start), index, _is_name(phrase.of(text)))
-            for phrase in _phrases(new or content, text)
+            for phrase in _phrases(chosen, text)
         ]
     return claims
 

@@ -44,18 +44,18 @@ def select(
     masker: Masker, prompt: str, answer: str, analysis: Analysis, encoding: Encoding, is_part: bool
 ) -> Selection | None:
     """None if there is nothing to score. `is_part` is for one sentence of a stream."""
-    start, found = analysis.start, analysis.claims
+    (start, end), found = analysis.judged, analysis.claims
     if not claiming(analysis.sentences):
         return None
     if type(masker) is ClaimsMasker:
         spans, is_from_start = [claim.bounds for claim in found], False
     else:
-        given = [span.shifted(start) for span in _checked_spans(masker, prompt, answer[start:])]
+        given = [span.shifted(start) for span in _checked_spans(masker, prompt, answer[start:end])]
         spans, is_from_start = tidy(given, answer), not given or min(given).start == 0
     spans = [span for span in spans if encoding.positions([span])]
     if not spans and not found and is_part:
         return None  # The whole answer's verdict would pass over this part too.
-    spans = spans or tidy([Bounds(start, len(answer))], answer)
+    spans = spans or tidy([analysis.judged], answer)
     claims = [
         SelectedClaim(claim._replace(sentence=claim.sentence + analysis.earlier), span, positions)
         for span, claim in _claims_within(spans, found)

@@ -9,6 +9,9 @@ from epgs_guard.inputs.spans import Bounds
 
 # Letters with their accents, and the inner marks of "3.5", "1,000", "O'Neill" and "C++".
 _WORD = regex.compile(r"(?:(?<!\w)[-−](?=\d))?\w+(?:(?:['’]|(?<=\d)[.,:/](?=\d))\w+)*[+#%]*")
+# In these scripts, what `_WORD` finds is a whole clause.
+_WITHOUT_SPACES = regex.compile(r"[\p{Line_Break=ID}\p{Line_Break=CJ}\p{Line_Break=SA}]")
+LONGEST_WORD = 64
 
 # Numbers, negations and comparisons are left out on purpose: they are claims.
 FUNCTION_WORDS = frozenset(
@@ -32,6 +35,14 @@ _INFLECTION = re.compile(r"(?<=\w{3})(ing|ed|ors?|ers?|es|s|e)$")
 
 def words(text: str) -> list[Bounds]:
     return [Bounds(*word.span()) for word in _WORD.finditer(text)]
+
+
+def unfinished_word_start(text: str) -> int:
+    """Where the word begins that more text might have lengthened, or else the text's end."""
+    last = _WORD.findall(text[-LONGEST_WORD:])[-1:]
+    if not last or not text.endswith(last[0]):
+        return len(text)
+    return len(text) - len(_WITHOUT_SPACES.split(last[0])[-1])
 
 
 def plain(word: str) -> str:

@@ -19,6 +19,9 @@ _BREAK_THE_TRANSCRIPT = (
     "prompt_lookup_num_tokens",
 )
 
+# For each: the highest value that leaves no choice, and the one that transformers takes by default.
+_SAMPLING = {"temperature": (1e-4, 1.0), "top_p": (0, 1.0), "top_k": (1, 50)}
+
 
 @dataclass(frozen=True)
 class Arguments:
@@ -59,7 +62,11 @@ class Arguments:
 
     def for_another_attempt(self) -> "Arguments":
         """One sampled answer, since a greedy one would only repeat itself."""
-        changes = {"do_sample": True, "num_return_sequences": 1}
+        changes: dict[str, Any] = {"do_sample": True, "num_return_sequences": 1}
+        # Greedy decoding ignores these, so people set them to values that sampling refuses.
+        for name, (greedy, usual) in _SAMPLING.items():
+            if (value := self.effective(name)) is not None and not self.effective("do_sample"):
+                changes[name] = type(usual)(value) if value > greedy else usual
         if (config := self.given.get("generation_config")) is None:
             return replace(self, given=self.given | changes)
         config = copy.deepcopy(config)

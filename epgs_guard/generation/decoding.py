@@ -5,15 +5,23 @@ from collections.abc import Sequence
 from tokenizers.decoders import DecodeStream
 
 from epgs_guard.inputs.encoding import Encoder, Generated
+from epgs_guard.inputs.reasoning import Frame
 from epgs_guard.inputs.spans import Bounds
 
 
 class AnswerDecoder:
-    def __init__(self, encoder: Encoder, prompt_ids: Sequence[int], end_ids: Sequence[int]) -> None:
+    def __init__(
+        self,
+        encoder: Encoder,
+        prompt_ids: Sequence[int],
+        end_ids: Sequence[int],
+        frame: Frame | None = None,
+    ) -> None:
         self.text = ""
         self.generated = Generated([], [])
         self._encoder = encoder
         self._end_ids = end_ids
+        self._frame = frame
         self._has_ended = False
         # Some tokenizers drop the space that opens a text, so the prompt's end goes first.
         self._stream = DecodeStream(list(prompt_ids[-4:]), skip_special_tokens=False)
@@ -25,7 +33,8 @@ class AnswerDecoder:
         if self._has_ended:
             return ""
         self._unfinished.append(token)
-        if token in self._encoder.specials:
+        special = self._encoder.specials.get(token)
+        if special and not (self._frame and self._frame.shows(special)):
             return self.flush()
         piece = self._stream.step(self._encoder.backend, token)
         return "" if piece is None else self._add(piece)

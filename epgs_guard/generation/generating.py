@@ -1,22 +1,28 @@
 """Generating whole answers, judging them, and acting on the flagged ones."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from epgs_guard.errors import InputError
 from epgs_guard.generation.actions import Action, Attempts, Fallback, Raise, Regenerate, refuse
 from epgs_guard.generation.arguments import Arguments
 from epgs_guard.generation.writing import Request, write_answers
+from epgs_guard.inputs.items import Item, items_of
+from epgs_guard.inputs.messages import as_data
 from epgs_guard.pipeline.checking import Checker
 from epgs_guard.verdict import Verdict
 
 
 def generate(
-    checker: Checker, prompt: Any, chat: bool, action: Action, given: dict[str, Any]
+    checker: Checker, asked: Item, action: Action, given: dict[str, Any]
 ) -> Verdict | list[Verdict]:
     measurer = checker.measurer
+    prompt: Any = asked.prompt
     arguments = Arguments(given, measurer.engine.generation_config)
-    is_batch = isinstance(prompt, list | tuple) and not any(isinstance(p, Mapping) for p in prompt)
+    is_batch = isinstance(prompt, list | tuple) and not any(
+        isinstance(as_data(p), Mapping) for p in prompt
+    )
     if is_batch or arguments.sequences > 1:
         refuse(action, Raise, "it would lose the other answers. Read each verdict's `flagged`.")
     if given.get("streamer") is not None:
@@ -24,9 +30,9 @@ def generate(
 
     # One entry for each answer to give: its request, or why there can be none.
     slots: list[Request | Verdict] = []
-    for one in prompt if is_batch else [prompt]:
+    for one in items_of(replace(asked, answer=[None] * len(prompt))) if is_batch else [asked]:
         try:
-            slots += [Request.of(measurer, one, chat)] * arguments.sequences
+            slots += [Request.of(measurer, one)] * arguments.sequences
         except InputError as error:
             if not is_batch:
                 raise
@@ -36,8 +42,8 @@ def generate(
     attempts = [Attempts[None](action) for _ in requests]
     now = arguments
     while again := [number for number, own in enumerate(attempts) if own.wanted]:
-        asked = [requests[number] for number in again[:: now.sequences]]
-        checked = checker.check_all(*write_answers(measurer, asked, now))
+        wanted = [requests[number] for number in again[:: now.sequences]]
+        checked = checker.check_all(*write_answers(measurer, wanted, now))
         for number, verdict in zip(again, checked, strict=True):
             attempts[number].add(None, verdict)
         now = arguments.for_another_attempt()

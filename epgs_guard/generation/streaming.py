@@ -31,8 +31,7 @@ class Stream:
     def __init__(
         self,
         checker: Checker,
-        prompt: object,
-        chat: bool,
+        asked: Item,
         action: Action,
         hold_back: bool,
         given: dict[str, Any],
@@ -48,8 +47,10 @@ class Stream:
             )
         self._checker, self._measurer, self._arguments = checker, measurer, arguments
         self._action, self._hold_back = action, hold_back
-        self._request = Request.of(measurer, prompt, chat)
-        self._answer = AnswerDecoder(measurer.encoder, self._request.ids, arguments.end_ids)
+        self._request = Request.of(measurer, asked)
+        self._answer = AnswerDecoder(
+            measurer.encoder, self._request.ids, arguments.end_ids, self._request.frame
+        )
         self._transcript: Transcript | None = None
         self._judged = 0  # characters of the answer that have had their verdict
         self._has_scored = False
@@ -95,16 +96,15 @@ class Stream:
     def _sentence_end(self) -> int | None:
         text = self._answer.text
         try:
-            reasoning, _ = self._measurer.encoder.split_reasoning(self._request.rendered, text)
+            reasoning = self._request.frame.find_reasoning(text, is_as_written=True)
         except EmptyAnswerError:
             return None  # The model is still thinking.
-        start = max(self._judged, len(reasoning))
+        start = max(self._judged, reasoning.end if reasoning else 0)
         end = first_sentence_end(text[start:])
         return None if end is None else start + end
 
     def _item(self) -> Item:
-        request, answer = self._request, self._answer
-        return Item(request.prompt, answer.text, request.chat, answer.generated)
+        return self._request.answered(self._answer)
 
     def _sentence(self, end: int) -> Item:
         so_far = self._answer.text[:end]

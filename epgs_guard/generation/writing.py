@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -12,8 +12,8 @@ from epgs_guard.engine.transcript import Transcript
 from epgs_guard.errors import EPGSError, SettingsError
 from epgs_guard.generation.arguments import Arguments
 from epgs_guard.generation.decoding import AnswerDecoder
-from epgs_guard.inputs.encoding import Rendered
 from epgs_guard.inputs.items import Item
+from epgs_guard.inputs.reasoning import Frame
 from epgs_guard.pipeline.measuring import Measurer
 
 
@@ -21,16 +21,21 @@ from epgs_guard.pipeline.measuring import Measurer
 class Request:
     """A prompt that is fit to generate from."""
 
-    prompt: object
-    chat: bool
-    rendered: Rendered
+    asked: Item  # without an answer
     ids: list[int]
+    frame: Frame
 
     @classmethod
-    def of(cls, measurer: Measurer, prompt: object, chat: bool) -> "Request":
+    def of(cls, measurer: Measurer, asked: Item) -> "Request":
         encoder = measurer.encoder
-        rendered = encoder.render(encoder.read(prompt, chat))
-        return cls(prompt, chat, rendered, encoder.prompt_ids(rendered))
+        prompt = encoder.read(asked.prompt, asked.chat, asked.tools, asked.template_arguments)
+        rendered = encoder.render(prompt, is_today=True)
+        return cls(
+            asked, encoder.prompt_ids(rendered), encoder.template.frame(prompt, rendered.text)
+        )
+
+    def answered(self, decoder: AnswerDecoder) -> Item:
+        return replace(self.asked, answer=decoder.text, generated=decoder.generated)
 
 
 @dataclass(frozen=True)
@@ -96,9 +101,9 @@ def _write_together(
         request = requests[number // arguments.sequences]
         while len(sequences) > 1 and tokens and tokens[-1] == pad:
             tokens.pop()
-        decoder = AnswerDecoder(measurer.encoder, request.ids, arguments.end_ids)
+        decoder = AnswerDecoder(measurer.encoder, request.ids, arguments.end_ids, request.frame)
         for token in tokens:
             decoder.push(token)
         decoder.flush()
-        items.append(Item(request.prompt, decoder.text, request.chat, decoder.generated))
+        items.append(request.answered(decoder))
     return items, generating.transcript

@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from jinja2 import TemplateError
 from tokenizers import Tokenizer
 
-from epgs_guard.errors import EmptyAnswerError, InputError, InputTooLongError, ModelError
+from epgs_guard.errors import InputError, InputTooLongError, ModelError
 from epgs_guard.inputs.prompts import Prompt, read_prompt
+from epgs_guard.inputs.reasoning import THINK
 from epgs_guard.inputs.spans import Bounds, overlapping
+from epgs_guard.inputs.template import ChatTemplate
 
 # Text is refused before it is tokenised when it has more characters than this for each token
 # of the window. Prose has about 4.
@@ -25,12 +26,23 @@ class Rendered(NamedTuple):
     text: str
     markup: str
 
+    @classmethod
+    def trusted(cls, text: str) -> "Rendered":
+        return cls(text, text)
+
+    def then(self, more: "Rendered") -> "Rendered":
+        return Rendered(self.text + more.text, self.markup + more.markup)
+
+    def up_to(self, end: int) -> "Rendered":
+        return Rendered(self.text[:end], self.markup[:end])
+
 
 class Generated(NamedTuple):
     """The tokens that an answer was generated as, and their characters in it."""
 
     ids: list[int]
     offsets: list[Bounds]
+    answer_start: int = 0  # the character at which the final answer begins
 
 
 @dataclass(frozen=True)
@@ -60,55 +72,58 @@ class Encoder:
         self.specials = {
             token_id: token.content
             for token_id, token in self.backend.get_added_tokens_decoder().items()
-            if token.special and token.content not in ("<think>", "</think>")
+            if token.special and token.content not in THINK
         }
         by_length = sorted(self.specials.values(), key=len, reverse=True)
         self.special_tokens = re.compile("|".join(map(re.escape, by_length)) or "(?!)")
         sample = self.backend.encode("a")
         self._opening = sample.ids[: sample.special_tokens_mask.index(0)]
-        self._has_chat_template = bool(tokenizer.chat_template)
-        self._uses_think_tags = "</think>" in str(tokenizer.chat_template)
+        self.template = ChatTemplate(tokenizer)
 
-    def read(self, prompt: object, chat: bool) -> Prompt:
+    def read(
+        self, prompt: object, chat: bool, tools: object = None, template_arguments: object = None
+    ) -> Prompt:
         """A string is a user's turn only if there is a chat template to put it in."""
-        return read_prompt(prompt, string_is_user_turn=chat and self._has_chat_template)
+        return read_prompt(prompt, chat and bool(self.template.source), tools, template_arguments)
 
-    def render(self, prompt: Prompt) -> Rendered:
+    def render(self, prompt: Prompt, is_today: bool = False) -> Rendered:
+        """`is_today` is for generating, where a template's date must be the true one."""
         if isinstance(prompt.content, str):
             self.refuse_oversized(prompt.content)
-            return Rendered(prompt.content, prompt.content)
-        if not self._has_chat_template:
+            return Rendered.trusted(prompt.content)
+        if not self.template.source:
             raise InputError("This tokenizer has no chat template. Pass the prompt as a string.")
         self.refuse_oversized(*(message["content"] for message in prompt.content))
-        text = self._apply_template(prompt.content)
-        blanked = self._blank_specials(prompt.content)
-        markup = text if blanked == prompt.content else self._apply_template(blanked)
+        fitted = self.template.fitted(prompt, prompt.content)
+        text = self.template.apply(fitted, is_today)
+        self.refuse_oversized(text)
+        blanked = Prompt(**self._blank_specials(vars(fitted)))
+        markup = text if blanked == fitted else self.template.apply(blanked, is_today)
         if len(markup) != len(text):
             raise InputError("A message holds a special token that this chat template acts on.")
         return Rendered(text, markup)
 
-    def encode(
-        self, prompt: Rendered, answer: str, bridge: str = "", generated: Generated | None = None
-    ) -> Encoding:
-        """Tokenise prompt, bridge and answer as one text, as the model would have seen it.
+    def encode(self, lead: Rendered, answer: str, generated: Generated | None = None) -> Encoding:
+        """Tokenise the answer and what leads to it as one text, as the model would have seen it.
 
-        With `generated`, those very tokens stand for bridge and answer.
+        With `generated`, those very tokens stand for the answer, and for any end of `lead` that
+        was generated too.
         """
-        lead = prompt.text + bridge
+        join = len(lead.text)
         if generated:
+            prompt = lead.up_to(join - generated.answer_start)
             ids, offsets = self._tokenise(prompt)
             ids += generated.ids
             offsets += [token.shifted(len(prompt.text)) for token in generated.offsets]
         else:
-            markup = prompt.markup + self._blank_specials(bridge + answer)
-            ids, offsets = self._tokenise(Rendered(lead + answer, markup))
-        opening = self._opening_for(prompt)
+            ids, offsets = self._tokenise(lead.then(self.literal(answer)))
+        opening = self._opening_for(lead)
 
         def token_at(character: int) -> int:
             """A token that straddles the join belongs to the answer."""
             return bisect_right(offsets, character, key=lambda token: token[1])
 
-        start = token_at(len(lead))
+        start = token_at(join)
         if len(opening) + start == 0:
             raise InputError("The prompt merges into the answer's first token. Add a space.")
         if (length := len(opening) + len(ids)) > self.window:
@@ -116,21 +131,9 @@ class Encoder:
         return Encoding(
             ids=(*opening, *ids),
             answer_start=len(opening) + start,
-            first_visible=len(opening) + token_at(len(lead) + len(answer) - len(answer.lstrip())),
-            offsets=[Bounds(max(a - len(lead), 0), b - len(lead)) for a, b in offsets[start:]],
+            first_visible=len(opening) + token_at(join + len(answer) - len(answer.lstrip())),
+            offsets=[Bounds(max(a - join, 0), b - join) for a, b in offsets[start:]],
         )
-
-    def split_reasoning(self, prompt: Rendered, answer: str) -> tuple[str, str]:
-        """A thinking model's reasoning, up to its final answer, and that answer."""
-        if not self._uses_think_tags:
-            return "", answer
-        if reasoning := re.match(r".*?</think>\s*", answer, re.DOTALL):
-            return reasoning[0], answer[reasoning.end() :]
-        if answer.lstrip().startswith("<think>") or prompt.text.rstrip().endswith("<think>"):
-            raise EmptyAnswerError(
-                "The answer stops inside its <think> block. Let the model generate more tokens."
-            )
-        return "", answer
 
     def prompt_ids(self, prompt: Rendered) -> list[int]:
         """The ids to generate from."""
@@ -197,20 +200,10 @@ class Encoder:
         if isinstance(value, str):
             return self.special_tokens.sub(lambda found: "_" * len(found[0]), value)
         if isinstance(value, Mapping):
-            return {key: self._blank_specials(item) for key, item in value.items()}
+            return dict(map(self._blank_specials, value.items()))
         if isinstance(value, list | tuple):
             return [self._blank_specials(item) for item in value]
         return value
-
-    def _apply_template(self, messages: Any) -> str:
-        try:
-            return str(
-                self.tokenizer.apply_chat_template(
-                    messages, tokenize=False, add_generation_prompt=True
-                )
-            )
-        except TemplateError as error:
-            raise InputError(f"The chat template refuses these messages: {error}") from error
 
     @cached_property
     def _literal_backend(self) -> Any:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from epgs_guard.engine.transcript import Transcript
 from epgs_guard.errors import CalibrationError, EPGSError
 from epgs_guard.inputs.items import Item
+from epgs_guard.inputs.replies import text_of
 from epgs_guard.logs import log
 from epgs_guard.pipeline.measuring import Measurer, Outcome
 from epgs_guard.risk.binding import Binding
@@ -50,7 +51,8 @@ class Checker:
 
     def not_checked(self, answer: object, error: Exception) -> Verdict:
         log.warning("item_not_checked", error=type(error).__name__)
-        return Verdict.not_checked(answer, error, flagged=self.measurer.settings.on_error == "flag")
+        flagged = self.measurer.settings.on_error == "flag"
+        return Verdict.not_checked(text_of(answer), error, flagged)
 
     def binding(self, model_fingerprint: str | None = None) -> Binding:
         fingerprint = model_fingerprint or self.measurer.engine.fingerprint()

@@ -12,16 +12,8 @@ from epgs_guard.signals.subject import Subject
 
 
 class Plan:
-    def __init__(
-        self,
-        subject: Subject,
-        signals: Iterable[Signal],
-        text: str,
-        start: int,
-        sentences: list[Part],
-    ) -> None:
-        """`text` is the answer as given, in which the subject's begins at `start`."""
-        self._subject, self._text, self._start, self._sentences = subject, text, start, sentences
+    def __init__(self, subject: Subject, signals: Iterable[Signal], sentences: list[Part]) -> None:
+        self._subject, self._sentences = subject, sentences
         # Telling facts from wording takes the first two, whatever the signals are.
         needs = dict.fromkeys([IN_PLACE, ALONE, *(n for signal in signals for n in signal.needs)])
         self._asked = {
@@ -33,11 +25,11 @@ class Plan:
 
     def evidence(self, measurements: Sequence[Measurement], model_fingerprint: str) -> Evidence:
         """`measurements` has one entry for each of `jobs`."""
-        subject, start = self._subject, self._start
+        subject, start = self._subject, self._subject.exchange.start
         observed = dict(zip(self.jobs, map(Observation.of, measurements), strict=True))
         index_of = {position: index for index, position in enumerate(self.masked.targets)}
         return Evidence(
-            answer=self._text,
+            answer=subject.exchange.reply.text,
             model_fingerprint=model_fingerprint,
             signals=raw_signals(observed[self.jobs[0]]),
             sentences=self._sentences,
@@ -48,7 +40,7 @@ class Plan:
                     span=span,
                     sentence=claim.sentence,
                     is_name=claim.is_name,
-                    is_echo=subject.context.is_echo(claim.bounds.of(subject.answer)),
+                    is_echo=subject.context.is_echo(claim.bounds.of(subject.exchange.answer)),
                     tokens=[index_of[position] for position in positions],
                 )
                 for claim, span, positions in subject.selection.claims

@@ -1,18 +1,16 @@
 """Prompt and answer → the readings that the engine must measure."""
 
-from collections.abc import Callable
-from functools import partial
-
 from epgs_guard.claims.analysis import analyse
 from epgs_guard.claims.context import Context
 from epgs_guard.claims.maskers import Masker
 from epgs_guard.claims.phrases import is_short_answer
 from epgs_guard.claims.selection import select
 from epgs_guard.engine.readings import Disturbance
-from epgs_guard.errors import CheckError, EmptyAnswerError, InputTypeError
-from epgs_guard.inputs.encoding import Encoder, Encoding, Rendered
+from epgs_guard.errors import CheckError
+from epgs_guard.inputs.encoding import Encoder, Encoding
+from epgs_guard.inputs.exchanges import Exchange, read_exchange
 from epgs_guard.inputs.items import Item
-from epgs_guard.inputs.prompts import Prompt
+from epgs_guard.inputs.replies import read_reply
 from epgs_guard.perturbations import Perturbation
 from epgs_guard.pipeline.plan import Plan
 from epgs_guard.risk.verdicts import unscored_verdict
@@ -31,61 +29,36 @@ class Planner:
         self._thorough = thorough
 
     def plan(self, item: Item) -> Plan | Verdict:
-        encoder = self._encoder
-        prompt = encoder.read(item.prompt, item.chat)
-        rendered = encoder.render(prompt)
-        reasoning, final = self._final_answer(rendered, item.answer)
-        encode = partial(encoder.encode, answer=final, bridge=reasoning, generated=item.generated)
-        encoding = encode(rendered)
+        reply = read_reply(item.answer)
+        if reply.unscored:
+            return Verdict.unscored(reply.text, reply.unscored)
+        exchange = read_exchange(self._encoder, item, reply)
+        answer, encoding = exchange.answer, exchange.encoding
 
         # Without its special tokens, a rendered chat reads like any other text.
-        asked = encoder.special_tokens.sub("\n", prompt.text)
-        since = item.since and max(item.since - len(reasoning), 0)
-        analysis = analyse(asked, final, since or 0)
-        sentences = [part.shifted(len(reasoning)) for part in analysis.sentences]
-        selection = select(self._masker, asked, final, analysis, encoding, since is not None)
+        asked = self._encoder.special_tokens.sub("\n", exchange.prompt.text)
+        since = max((item.since or 0) - exchange.start, 0)
+        ends_in_its_text = len(reply.text) == exchange.start + len(answer)
+        analysis = analyse(asked, answer, since, reply.is_cut_off and ends_in_its_text)
+        sentences = [part.shifted(exchange.start) for part in analysis.sentences]
+        selection = select(self._masker, asked, answer, analysis, encoding, item.since is not None)
         if not selection:
-            return unscored_verdict(str(item.answer), sentences)
+            return unscored_verdict(reply.text, sentences)
 
         bounds = [part.bounds for part in analysis.sentences]
         subject = Subject(
-            encoder,
-            rendered,
-            reasoning,
-            final,
-            encoding,
+            exchange,
             selection,
-            Context(rendered.text, asked),
-            self._perturbed(prompt, encoding, encode) if item.perturb else [],
-            item.opens and is_short_answer(asked, final, selection.opening, bounds),
+            Context(exchange.rendered.text, asked),
+            self._perturbed(exchange) if item.perturb else [],
+            item.opens and is_short_answer(asked, answer, selection.opening, bounds),
         )
         is_thorough = self._thorough and item.look_again
         signals = [signal for signal in all_signals() if is_thorough or not signal.is_thorough]
-        return Plan(subject, signals, str(item.answer), len(reasoning), sentences)
+        return Plan(subject, signals, sentences)
 
-    def _final_answer(self, prompt: Rendered, answer: object) -> tuple[str, str]:
-        if not isinstance(answer, str):
-            raise InputTypeError(
-                f"The answer must be a string, not {type(answer).__name__}. "
-                "For a chat message, pass its text content."
-            )
-        self._encoder.refuse_oversized(answer)
-        reasoning, final = self._encoder.split_reasoning(prompt, answer)
-        if not (final := self._encoder.without_end_tokens(final)):
-            raise EmptyAnswerError(
-                "The answer is empty, apart from white space, end tokens or reasoning. "
-                "Pass the text that the model answered, or generate again."
-            )
-        return reasoning, final
-
-    def _perturbed(
-        self, prompt: Prompt, clean: Encoding, encode: Callable[[Rendered], Encoding]
-    ) -> list[tuple[Encoding, Disturbance | None]]:
-        variants = self._perturbation.variants(prompt.text)
+    def _perturbed(self, exchange: Exchange) -> list[tuple[Encoding, Disturbance | None]]:
+        variants = self._perturbation.variants(exchange.prompt.text)
         if not variants:
             raise CheckError("A perturbation must return at least one Variant.")
-        render = self._encoder.render
-        return [
-            (clean if text == prompt.text else encode(render(prompt.with_text(text))), disturbance)
-            for text, disturbance in variants
-        ]
+        return [(exchange.encoding_after(text), disturbance) for text, disturbance in variants]

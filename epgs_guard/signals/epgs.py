@@ -41,7 +41,8 @@ def _opening(subject: Subject) -> dict[str, Job]:
     opening = subject.selection.opening
     if len(opening) == len(subject.selection.claims):
         return {"opening": in_place_job(subject)}
-    return {"opening": [with_gradient(subject.encoding, [claim.bounds for claim in opening])]}
+    spans = [claim.bounds for claim in opening]
+    return {"opening": [with_gradient(subject.exchange.encoding, spans)]}
 
 
 OPENING = Need("opening gradient", _opening)

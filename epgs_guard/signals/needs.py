@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from epgs_guard.engine.readings import Job
 from epgs_guard.errors import InputError
+from epgs_guard.inputs.encoding import Rendered
 from epgs_guard.inputs.spans import Bounds
 from epgs_guard.signals.subject import Subject, with_gradient, without_gradient
 
@@ -30,22 +31,23 @@ def in_place_job(subject: Subject) -> Job:
     spans, claims = subject.selection.masked, subject.selection.claims
     claim_ends = tuple(selected.positions[-1] for selected in claims)
     return [
-        replace(with_gradient(subject.encoding, spans), states_at=claim_ends),
+        replace(with_gradient(subject.exchange.encoding, spans), states_at=claim_ends),
         *(with_gradient(copy, spans, disturbance) for copy, disturbance in subject.perturbed),
     ]
 
 
 def _alone(subject: Subject) -> dict[str, Job]:
     """Each claim as if it were the whole answer, and in title case too if its case says nothing."""
-    lead = subject.prompt.text + subject.reasoning
-    if lead.rstrip().endswith(":"):
+    exchange = subject.exchange
+    lead = exchange.rendered.then(exchange.bridge)
+    if lead.text.rstrip().endswith(":"):
         return {}  # A prompt that ends in "Answer:" has set its own frame.
-    bridge = subject.reasoning + ("" if lead.endswith("\n") else "\n") + FRAME
-    opening = subject.answer[: subject.selection.opening[-1].bounds.end]
+    lead = lead.then(Rendered.trusted(("" if lead.text.endswith("\n") else "\n") + FRAME))
+    opening = exchange.answer[: subject.selection.opening[-1].bounds.end]
     is_cased = not (opening.islower() or opening.isupper())
 
     def job(claim: str) -> Job:
-        encoding = subject.encoder.encode(subject.prompt, claim, bridge)
+        encoding = exchange.encoder.encode(lead, claim)
         return [without_gradient(encoding, [Bounds(0, len(claim))], len(encoding.ids) - 1)]
 
     jobs: dict[str, Job] = {}

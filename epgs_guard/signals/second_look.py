@@ -8,7 +8,6 @@ from contextlib import suppress
 
 from epgs_guard.engine.readings import Job
 from epgs_guard.errors import InputError
-from epgs_guard.inputs.encoding import Rendered
 from epgs_guard.signals.catalogue import Signal
 from epgs_guard.signals.needs import Need
 from epgs_guard.signals.sentences import SentenceEvidence
@@ -29,13 +28,13 @@ MAX_DROP = 20
 
 def _question(subject: Subject) -> dict[str, Job]:
     """What a passage or an earlier turn has given away says nothing about the answer."""
-    encoder, context, claims = subject.encoder, subject.context, subject.opening_claims
+    encoder, context, claims = subject.exchange.encoder, subject.context, subject.opening_claims
     if context.start < 0 or all(map(context.holds, claims)):
         return {}
     # The first word is cut into other tokens after a space than after a line break.
     words = [word for word in context.own_words() if word.start]
     leads = {
-        "as asked": Rendered(*(text[: context.start] for text in subject.prompt)),
+        "as asked": subject.exchange.rendered.up_to(context.start),
         "after the answer": encoder.literal(REVERSAL.format(", ".join(claims))),
     }
     with suppress(InputError):

@@ -7,7 +7,8 @@ from epgs_guard.claims.context import Context
 from epgs_guard.claims.selection import Selection
 from epgs_guard.engine.readings import Disturbance, Noise, Reading
 from epgs_guard.errors import InputError
-from epgs_guard.inputs.encoding import Encoder, Encoding, Rendered
+from epgs_guard.inputs.encoding import Encoding
+from epgs_guard.inputs.exchanges import Exchange
 from epgs_guard.inputs.spans import Bounds
 
 MAX_OPENING_CLAIMS = 4
@@ -15,11 +16,7 @@ MAX_OPENING_CLAIMS = 4
 
 @dataclass(frozen=True)
 class Subject:
-    encoder: Encoder
-    prompt: Rendered
-    reasoning: str
-    answer: str
-    encoding: Encoding
+    exchange: Exchange
     selection: Selection
     context: Context
     perturbed: Sequence[tuple[Encoding, Disturbance | None]]
@@ -29,7 +26,7 @@ class Subject:
     def opening_claims(self) -> list[str]:
         """The first claims of a short answer. Any other answer has none."""
         claims = self.selection.opening[:MAX_OPENING_CLAIMS] if self.is_short_answer else []
-        return [claim.bounds.of(self.answer) for claim in claims]
+        return [claim.bounds.of(self.exchange.answer) for claim in claims]
 
 
 def with_gradient(

@@ -1,0 +1,97 @@
+"""An item, read: the one way from a conversation and an answer to tokens."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+
+from epgs_guard.errors import EmptyAnswerError
+from epgs_guard.inputs.encoding import Encoder, Encoding, Generated, Rendered
+from epgs_guard.inputs.items import Item
+from epgs_guard.inputs.prompts import Prompt
+from epgs_guard.inputs.reasoning import Block, Frame
+from epgs_guard.inputs.replies import Reply, read_reply
+
+
+@dataclass(frozen=True)
+class Exchange:
+    encoder: Encoder
+    prompt: Prompt
+    rendered: Rendered
+    bridge: Rendered  # what stands between the prompt and the final answer: mostly reasoning
+    reply: Reply
+    start: int  # of the final answer in the reply's text
+    answer: str
+    generated: Generated | None
+
+    @cached_property
+    def encoding(self) -> Encoding:
+        return self._encode(self.rendered)
+
+    def encoding_after(self, text: str) -> Encoding:
+        """With this as the raw prompt, or as the last user turn."""
+        if text == self.prompt.text:
+            return self.encoding
+        return self._encode(self.encoder.render(self.prompt.with_text(text)))
+
+    def _encode(self, prompt: Rendered) -> Encoding:
+        return self.encoder.encode(prompt.then(self.bridge), self.answer, self.generated)
+
+
+def read_exchange(encoder: Encoder, item: Item, reply: Reply) -> Exchange:
+    prompt = encoder.read(item.prompt, item.chat, item.tools, item.template_arguments)
+    rendered = encoder.render(prompt)
+    encoder.refuse_oversized(reply.text, reply.reasoning)
+    frame = encoder.template.frame(prompt, rendered.text)
+    if reply.reasoning:
+        frame = frame._replace(may_lack_opener=False)
+    block = frame.find_reasoning(reply.text, is_as_written=item.generated is not None)
+    start = block.end if block else 0
+    if not (answer := encoder.without_end_tokens(reply.text[start:])):
+        raise EmptyAnswerError(
+            "The answer is empty, apart from white space, end tokens or reasoning. "
+            "Pass the text that the model answered, or generate again."
+        )
+    if block and (item.generated or (_fits(block, frame) and not reply.reasoning)):
+        bridge = _as_written(encoder, reply.text, block)
+    else:
+        inline = block.body.of(reply.text) if block else ""
+        bridge = _in_frame(encoder, frame, f"{reply.reasoning}\n{inline}".strip(), answer)
+    # Generated tokens stand only directly after the prompt that they were generated from.
+    is_in_place = block or not bridge.text
+    generated = (
+        item.generated._replace(answer_start=start) if item.generated and is_in_place else None
+    )
+    return Exchange(encoder, prompt, rendered, bridge, reply, start, answer, generated)
+
+
+def count_tokens(encoder: Encoder, item: Item) -> int:
+    reply = read_reply(item.answer)
+    if reply.unscored:
+        return 0
+    if reply.text:
+        with suppress(EmptyAnswerError):
+            return len(read_exchange(encoder, item, reply).encoding.ids)
+    prompt = encoder.read(item.prompt, item.chat, item.tools, item.template_arguments)
+    return len(encoder.encode(encoder.render(prompt), reply.text).ids)
+
+
+def _fits(block: Block, frame: Frame) -> bool:
+    """Whether the model itself could have written the block after this prompt."""
+    return block.style.closer == frame.style.closer and block.style.opener in (
+        "",
+        frame.style.opener,
+    )
+
+
+def _as_written(encoder: Encoder, text: str, block: Block) -> Rendered:
+    opener, closer = text[: block.body.start], text[block.body.end : block.end]
+    body = encoder.literal(block.body.of(text))
+    return Rendered.trusted(opener).then(body).then(Rendered.trusted(closer))
+
+
+def _in_frame(encoder: Encoder, frame: Frame, reasoning: str, answer: str) -> Rendered:
+    last = frame.after if reasoning else frame.direct
+    closing = Rendered.trusted(last.rstrip() if answer[0].isspace() else last)
+    if not reasoning:
+        return closing
+    return Rendered.trusted(frame.before).then(encoder.literal(reasoning)).then(closing)
