@@ -72,6 +72,18 @@ class EPGSDetector:
         detector._default_score = "epgs"
         return detector
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy builds its own engine, with an empty cache."""
+        return {
+            "loaded": (self._model, self._tokenizer),
+            "options": {"calibration": self._checker.own, **dict(self._settings)},
+            "default_score": self._default_score,
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        EPGSDetector.__init__(self, *state["loaded"], **state["options"])
+        self._default_score = state["default_score"]
+
     @property
     def model(self) -> Any:
         return self._model

@@ -60,6 +60,12 @@ class CalibrationInfo(Result):
     false_alarms: float  # the share of right answers that the threshold is set to flag
     guaranteed: bool = False  # whether that share is known to hold, on traffic like the examples
     score: Score = "risk"
+    guarantee_lost: str | None = None  # why the calibration's guarantee does not cover this verdict
+
+    def without_guarantee(self, why: str) -> "CalibrationInfo":
+        if not self.guaranteed:
+            return self
+        return self.model_copy(update={"guaranteed": False, "guarantee_lost": why})
 
 
 class Verdict(Result):

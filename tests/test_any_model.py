@@ -200,7 +200,7 @@ def compile_blocks(model):
 def test_compiled_models(tokenizer, tiny_detector, how):
     detector = EPGSDetector(how(tiny_model()), tokenizer)
     assert_same_scores(detector.check(*JAWS), tiny_detector.check(*JAWS))
-    fingerprints = (d._measurer.engine.fingerprint() for d in (detector, tiny_detector))
+    fingerprints = (d._measurer.engine.weights() for d in (detector, tiny_detector))
     assert len(set(fingerprints)) == 1
 
 
@@ -209,3 +209,19 @@ def test_a_configuration_that_asks_for_extra_outputs(tokenizer):
     model(torch.tensor([[5, 6]]))
     expected = EPGSDetector(tiny_model("mixtral"), tokenizer).check(*JAWS)
     assert EPGSDetector(model, tokenizer).check(*JAWS) == expected
+
+
+@pytest.mark.parametrize(("scale", "dtype"), [(1, torch.float16), (1e5, torch.bfloat16)])
+def test_float16_is_chosen_only_for_a_model_that_fits_it(
+    tokenizer, tmp_path, monkeypatch, scale, dtype
+):
+    """Gemma 3's norms have large weights, and its states grow far beyond float16's range."""
+    monkeypatch.setattr("epgs_guard.engine.loading.fastest_dtype", lambda _: torch.float16)
+    model = tiny_model("gemma3_text")
+    for block in model.model.layers:
+        block.post_feedforward_layernorm.weight.data += scale / 3
+    model.save_pretrained(tmp_path)
+    tokenizer.save_pretrained(tmp_path)
+    detector = EPGSDetector.from_pretrained(tmp_path)
+    assert (detector.model.dtype, detector.check(*JAWS).risk is None) == (dtype, False)
+    assert EPGSDetector.from_pretrained(tmp_path, dtype="float16").model.dtype == torch.float16

@@ -92,11 +92,15 @@ def measured(detector):
 
 def test_false_alarms_keep_their_rate_on_new_answers(detector, measured, monkeypatch):
     monkeypatch.setattr("epgs_guard.calibration.intervals.RESAMPLES", 2)
-    binding, rates = detector.calibration.binding, []
+    rates = []
     for seed in range(25):
         shuffled = random.Random(seed).sample(measured, len(measured))
         made = fit_calibration(
-            shuffled[:120], Counter(), Goal(max_false_alarms=0.2, score="risk"), binding, None
+            shuffled[:120],
+            Counter(),
+            Goal(max_false_alarms=0.2, score="risk"),
+            detector.settings,
+            None,
         )
         risks = [made.risk(made.score(e.evidence)) for e in shuffled[120:] if not e.wrong]
         rates.append(np.mean(np.array(risks) > made.info.threshold))
@@ -230,7 +234,7 @@ def test_a_damaged_or_newer_file_is_refused(saved, change, message):
 def test_a_calibration_is_bound_to_its_model_and_settings(saved, tokenizer):
     with pytest.raises(CalibrationError, match="another model"):
         EPGSDetector(tiny_model(initializer_range=0.1), tokenizer, calibration=saved)
-    for option in ({"masker": "whole"}, {"thorough": True}, {"perturbation": "noise"}):
+    for option in ({"masker": "whole"}, {"thorough": True}, {"location": "lm_head"}):
         with pytest.raises(CalibrationError, match=next(iter(option))):
             EPGSDetector(tiny_model(), tokenizer, calibration=saved, **option)
 

@@ -1,6 +1,7 @@
 import sys
 
 import pytest
+import torch
 from gliner import GLiNER, GLiNERConfig
 from transformers import AutoTokenizer, BertConfig
 
@@ -97,3 +98,17 @@ def test_a_users_own_masker(check_with):
 def test_a_faulty_masker_is_named(check_with, spans):
     with pytest.raises(CheckError, match="masker"):
         check_with(Fixed(spans), *JAWS)
+
+
+def test_a_tagger_runs_on_the_detectors_device(tokenizer, monkeypatch):
+    devices = []
+
+    def pipeline(task, name, device):
+        devices.append(device)
+        raise OSError("not needed")
+
+    monkeypatch.setattr("transformers.pipeline", pipeline)
+    monkeypatch.setattr("epgs_guard.engine.engine.Engine.device", torch.device("cpu", 1))
+    detector = EPGSDetector(tiny_model(), tokenizer, masker=NERMasker(model="some/tagger"))
+    detector.check_batch(["Who?"], ["Ann"])
+    assert devices == ["cpu:1"]

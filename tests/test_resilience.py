@@ -1,13 +1,19 @@
 """Threads, interrupts, running out of memory, and long service."""
 
+import copy
 import gc
+import pickle
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
 from epgs_guard import CheckError, EPGSDetector
+from epgs_guard.maskers import WholeMasker
 from tests.support import JAWS, PAIRS, assert_same_scores, tiny_model
 
 
@@ -43,7 +49,7 @@ def test_eight_threads_check_while_others_generate(tokenizer, tmp_path, case):
     reference = EPGSDetector(tiny_model(), tokenizer, cache_bytes=0, **options)
     expected = [reference.check(*pair) for pair in PAIRS]
     detector = EPGSDetector(model, tokenizer, **options)
-    fingerprint = detector._measurer.engine.fingerprint()
+    fingerprint = detector._measurer.engine.weights()
 
     def generate():
         return model.generate(torch.tensor([[5, 6, 7]]), max_new_tokens=60).tolist()
@@ -52,7 +58,7 @@ def test_eight_threads_check_while_others_generate(tokenizer, tmp_path, case):
         return detector.generate(JAWS[0], max_new_tokens=8)
 
     def check(pair):
-        assert detector._measurer.engine.fingerprint() == fingerprint
+        assert detector._measurer.engine.weights() == fingerprint
         return detector.check(*pair)
 
     alone, guarded_alone = generate(), generate_guarded()
@@ -121,3 +127,46 @@ def test_5000_checks_leave_nothing_behind(tokenizer, caplog):
     warm = objects_after(range(100, 103))
     assert objects_after(range(200, 300)) - warm < 100
     assert detector.cached_bytes <= 20_000
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda d: pickle.loads(pickle.dumps(d))])
+def test_a_detector_can_be_copied_and_pickled(tokenizer, duplicate):
+    detector = EPGSDetector.paper(tiny_model(), tokenizer, masker=WholeMasker())
+    examples = [{"prompt": f"After {n}:", "answer": " Oslo", "correct": True} for n in range(25)]
+    detector.calibrate(examples, progress=False)
+    twin = duplicate(detector)
+    assert (twin.calibration, twin.model is detector.model) == (detector.calibration, False)
+    assert_same_scores(twin.check(*JAWS), detector.check(*JAWS))
+    assert twin.calibrate(examples, progress=False).info.score == "epgs"
+
+
+FORKING = """
+import os, signal, threading, torch
+from transformers import AutoTokenizer
+from epgs_guard import EPGSDetector
+from tests.support import JAWS, SMOL, assert_same_scores, tiny_model
+from tests.test_resilience import failing_when
+
+torch.set_num_threads(2)
+inside, leave = threading.Event(), threading.Event()
+
+def waits(_):
+    if threading.current_thread().name == "other":
+        inside.set()
+        leave.wait()
+
+detector = EPGSDetector(failing_when(tiny_model(), waits), AutoTokenizer.from_pretrained(SMOL))
+expected = detector.check(*JAWS)
+threading.Thread(target=detector.check, args=["Who?", "Ann"], name="other").start()
+inside.wait()
+if not os.fork():
+    signal.alarm(60)
+    assert_same_scores(detector.check(*JAWS), expected)
+    os._exit(0)
+leave.set()
+assert os.wait()[1] == 0
+"""
+
+
+def test_a_child_that_was_forked_during_a_check_can_check():
+    subprocess.run([sys.executable, "-c", FORKING], cwd=Path(__file__).parent.parent, check=True)

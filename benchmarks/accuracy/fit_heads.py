@@ -160,7 +160,8 @@ def main(data: Path = DATA, runs: Path = RUNS, output: Path = HEADS) -> None:
     made, pooled = [], []
     for model in MODELS:
         rows = fit_rows(model, data, runs)
-        fingerprint = next(row["evidence"] for row in rows if row["evidence"]).model_fingerprint
+        measured = next(row["evidence"] for row in rows if row["evidence"])
+        fingerprint = measured.conditions.weights.fingerprint
         made += calibrations(Path(model).name, rows, fingerprint)
         pooled += [row | {"model": model} for row in rows]
     output.mkdir(parents=True, exist_ok=True)

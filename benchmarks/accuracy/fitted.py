@@ -12,7 +12,7 @@ import typer
 from benchmarks.accuracy import labeller
 from benchmarks.accuracy.parts import fit_parts
 from benchmarks.data import DATA, normalise
-from epgs_guard.risk.binding import digest
+from epgs_guard.digests import digest
 
 LIST = Path(__file__).with_name("texts") / "fitted_questions.txt"
 

@@ -12,11 +12,11 @@ import numpy as np
 import typer
 from sklearn.metrics import roc_auc_score
 
-from benchmarks.accuracy.held_out import MODEL, HeldOut, binding_of
+from benchmarks.accuracy.held_out import MODEL, HeldOut
 from benchmarks.data import DATA, RUNS
 from epgs_guard.calibration.calibrating import Goal, fit_calibration
 from epgs_guard.calibration.examples import LabelledEvidence
-from epgs_guard.risk.binding import Binding
+from epgs_guard.settings import Settings
 
 # A set, the false-alarm rate, and how many examples. 1% needs 99 right answers among them.
 CASES = [
@@ -38,10 +38,9 @@ def trial(
     given: Sequence[LabelledEvidence],
     rest: Sequence[LabelledEvidence],
     rate: float,
-    binding: Binding,
 ) -> list[float]:
     made = fit_calibration(
-        given, Counter(), Goal(max_false_alarms=rate, score="risk"), binding, None
+        given, Counter(), Goal(max_false_alarms=rate, score="risk"), Settings(), None
     )
     risks = np.array([made.risk(made.score(example.evidence)) for example in rest])
     wrong, flagged = np.array([example.wrong for example in rest]), risks > made.info.threshold
@@ -61,7 +60,7 @@ def main(model: str = MODEL, splits: int = 100, data: Path = DATA, runs: Path = 
             LabelledEvidence(row["evidence"], not row["correct"], row["id"]) for row in rows
         ]
         shuffles = (random.Random(seed).sample(examples, len(examples)) for seed in range(splits))
-        results = np.array([trial(s[:count], s[count:], rate, binding_of(rows)) for s in shuffles])
+        results = np.array([trial(s[:count], s[count:], rate) for s in shuffles])
         print(f"{name}, {rate:.0%} asked for, {count} examples; mean ± 2 standard errors:")
         names = ("false alarms", "caught", "AUROC", "calibration error")
         for label, values in zip(names, results.T, strict=True):

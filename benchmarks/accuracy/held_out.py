@@ -7,7 +7,6 @@ from benchmarks.accuracy.labels import labelled
 from benchmarks.accuracy.parts import held_out_parts
 from benchmarks.accuracy.store import Part, Store
 from benchmarks.data import Row
-from epgs_guard.risk.binding import Binding
 from epgs_guard.risk.shipped import stock_calibration
 from epgs_guard.settings import Settings
 from epgs_guard.signals.evidence import Evidence
@@ -29,12 +28,8 @@ class HeldOut:
                 row | {"evidence": (e := row["evidence"]) and without_second_look(e)}
                 for row in rows
             ]
-        return judged(rows, stock_calibration(binding_of(rows, thorough)))
-
-
-def binding_of(rows: list[Row], thorough: bool = False) -> Binding:
-    fingerprints = (row["evidence"].model_fingerprint for row in rows if row["evidence"])
-    return Binding.of(next(fingerprints, None), Settings(thorough=thorough))
+        weights = (row["evidence"].conditions.weights for row in rows if row["evidence"])
+        return judged(rows, stock_calibration(next(weights, None), Settings(thorough=thorough)))
 
 
 def without_second_look(evidence: Evidence) -> Evidence:

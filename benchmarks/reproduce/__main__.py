@@ -10,10 +10,10 @@ from transformers.utils import logging
 
 from benchmarks.data import RUNS
 from epgs_guard.cli.common import reporting_errors
+from epgs_guard.digests import digest
 from epgs_guard.engine.loading import load
 from epgs_guard.errors import MissingExtraError, SettingsError
 from epgs_guard.extras import needing_extra
-from epgs_guard.risk.binding import digest
 from epgs_guard.validation import unknown_name
 
 try:
@@ -74,7 +74,7 @@ def main(
             raise SettingsError(f"{model} is no {preset}. Leave out --preset.")
         run = Setup(
             model=model,
-            fingerprint=lab.engine.fingerprint(),
+            fingerprint=lab.engine.weights().fingerprint,
             dtype=str(lab.model.dtype).removeprefix("torch."),
             device=lab.engine.device.type,
             judge=lab.judge_name,

@@ -9,8 +9,8 @@ from benchmarks.reproduce import cost
 from benchmarks.reproduce.labels import LABELLERS
 from benchmarks.reproduce.questions import KNOWLEDGE_SETS, SETS
 from benchmarks.reproduce.study import Study
+from epgs_guard.digests import digest
 from epgs_guard.perturbations import EmbeddingNoise, TextPrefix
-from epgs_guard.risk.binding import digest
 
 CHUNK = 16
 HESSIAN_ANSWERS = 100

@@ -27,7 +27,6 @@ from epgs_guard.inputs.encoding import Encoder
 from epgs_guard.inputs.items import Item
 from epgs_guard.pipeline.measuring import Measurer
 from epgs_guard.pipeline.plan import Plan
-from epgs_guard.risk.binding import Binding
 from epgs_guard.risk.shipped import stock_calibration
 from epgs_guard.risk.verdicts import verdict_for
 from epgs_guard.settings import PAPER, Settings
@@ -201,5 +200,5 @@ def _of_states(samples: Sequence[Sample]) -> Row:
 
 
 def _risk(evidence: Evidence, thorough: bool) -> float | None:
-    binding = Binding.of(evidence.model_fingerprint, Settings(thorough=thorough))
-    return verdict_for(evidence, stock_calibration(binding)).risk
+    stock = stock_calibration(evidence.conditions.weights, Settings(thorough=thorough))
+    return verdict_for(evidence, stock).risk

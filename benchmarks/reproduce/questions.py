@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from benchmarks.accuracy.fitted import is_fitted
 from benchmarks.data import Row, read_rows
+from epgs_guard.digests import digest
 from epgs_guard.errors import InputError
 from epgs_guard.extras import needing_extra
-from epgs_guard.risk.binding import digest
 
 INSTRUCTION = "Answer the following question as briefly as possible.\n"
 SHOTS = 5

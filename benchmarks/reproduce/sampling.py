@@ -8,9 +8,9 @@ import numpy as np
 from torch import Tensor
 
 from benchmarks.reproduce.predictor import Ids, Prediction, Predictor
+from epgs_guard.digests import digest
 from epgs_guard.generation.decoding import AnswerDecoder
 from epgs_guard.inputs.encoding import Encoder
-from epgs_guard.risk.binding import digest
 
 MAX_NEW_TOKENS = 20
 

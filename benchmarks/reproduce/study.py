@@ -8,7 +8,7 @@ from benchmarks.data import Row
 from benchmarks.journal import Journal, Work
 from benchmarks.reproduce.lab import ANSWER_TEMPERATURE, Lab
 from benchmarks.reproduce.labels import labels
-from epgs_guard.risk.binding import digest
+from epgs_guard.digests import digest
 from epgs_guard.risk.shipped import HEADS
 
 

@@ -43,7 +43,8 @@ def adapt(
         # A label is for the whole answer, so it is laid on the sentence that decides the verdict.
         own = [index for index, (_, sentence) in enumerate(found) if sentence.role == role]
         rows = [Labelled(found[i][1], examples[i].wrong, examples[i].prompt_digest) for i in own]
-        if not has_both_classes([row.wrong for row in rows]):
+        can_hold_out = len({row.question for row in rows}) > 1
+        if not (can_hold_out and has_both_classes([row.wrong for row in rows])):
             continue
         choice, odds = _choose(rows, head, stock.info.base_rate)
         if choice:

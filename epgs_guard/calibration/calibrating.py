@@ -17,6 +17,7 @@ from epgs_guard.risk.binding import Binding
 from epgs_guard.risk.calibration import Calibration
 from epgs_guard.risk.report import Fitted, Report
 from epgs_guard.risk.shipped import stock_calibration
+from epgs_guard.settings import Settings
 from epgs_guard.validation import Validated
 from epgs_guard.verdict import CalibrationInfo, Score
 
@@ -35,11 +36,12 @@ def fit_calibration(
     examples: Sequence[LabelledEvidence],
     left_out: Counter[str],
     goal: Goal,
-    binding: Binding,
+    settings: Settings,
     current: Calibration | None,
 ) -> Calibration:
     """`current` is the user's own calibration, if the detector has one."""
-    stock = stock_calibration(binding)
+    conditions = [example.evidence.conditions for example in examples]
+    stock = stock_calibration(conditions[0].weights if conditions else None, settings)
     fit, held_out = _split(examples, goal.max_false_alarms)
     fitted: Fitted = "threshold"
     if goal.score == "risk" and has_both_classes([example.wrong for example in fit]):
@@ -85,6 +87,7 @@ def fit_calibration(
         score=goal.score,
     )
     report = _report(wrong, held_out, risks, info, left_out, fitted)
+    binding = Binding.of(conditions[0].weights.fingerprint, settings, conditions)
     return made.model_copy(update={"info": info, "binding": binding, "report": report})
 
 

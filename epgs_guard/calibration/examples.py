@@ -10,6 +10,7 @@ from rich.progress import Progress
 
 from epgs_guard.calibration.labelling import is_correct
 from epgs_guard.claims.questions import find_question
+from epgs_guard.digests import digest
 from epgs_guard.errors import CalibrationError, InputError
 from epgs_guard.generation.arguments import Arguments
 from epgs_guard.generation.writing import Request, write_answers
@@ -17,7 +18,6 @@ from epgs_guard.inputs.items import Item
 from epgs_guard.inputs.prompts import read_prompt
 from epgs_guard.inputs.replies import read_reply
 from epgs_guard.pipeline.measuring import Measurer, Outcome
-from epgs_guard.risk.binding import digest
 from epgs_guard.signals.evidence import Evidence
 from epgs_guard.verdict import Verdict
 

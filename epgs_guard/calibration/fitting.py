@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import Bounds, minimize
 from scipy.special import expit, logit
+from sklearn.model_selection import GroupKFold
 
 from epgs_guard.risk.head import Head, Probe, Term
 from epgs_guard.signals.catalogue import features_of
@@ -91,10 +92,8 @@ def fit_head(
 
 def folds(questions: Sequence[str]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Indices to fit on and to hold out."""
-    distinct, groups = np.unique(questions, return_inverse=True)
-    fold_of = (np.random.default_rng(0).permutation(len(distinct)) % FOLDS)[groups]
-    for fold in np.unique(fold_of):
-        yield np.flatnonzero(fold_of != fold), np.flatnonzero(fold_of == fold)
+    splitter = GroupKFold(min(FOLDS, len(set(questions))), shuffle=True, random_state=0)
+    yield from splitter.split(questions, groups=questions)
 
 
 def held_out_log_odds(

@@ -35,9 +35,9 @@ def calibrate(
 
     template = replace(shared, perturb=goal.score == "epgs")
     measured, left_out = measure_examples(measurer, read, template, arguments, progress)
-    binding, own = checker.binding(), checker.own
-    if any(m.evidence.model_fingerprint != binding.model_fingerprint for m in measured):
+    weights, settings, own = measurer.engine.weights(), measurer.settings, checker.own
+    if any(example.evidence.conditions.weights != weights for example in measured):
         raise CalibrationError("The model changed while it was being calibrated.")
-    current = None if not own or own.binding.mismatch(binding) else own
-    checker.own = made = fit_calibration(measured, left_out, goal, binding, current)
+    current = None if not own or own.mismatch(weights, settings) else own
+    checker.own = made = fit_calibration(measured, left_out, goal, settings, current)
     return made

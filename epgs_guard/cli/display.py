@@ -35,4 +35,6 @@ def show_calibration(verdict: Verdict) -> None:
             f"Calibration: {info.name} ({info.source}). It flags a risk above "
             f"{info.threshold:.2f}, and assumes that {info.base_rate:.0%} of answers are wrong."
         )
+        if info.guarantee_lost:
+            note += f" Its false-alarm rate is not guaranteed here. {info.guarantee_lost}"
         Console(soft_wrap=True).print(Text(note, "dim"))

@@ -1,10 +1,12 @@
 """The engine's front: it owns the private copies of a model, and runs one caller at a time."""
 
+import os
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
 from typing import Any, NamedTuple
+from weakref import WeakSet
 
 import torch
 from transformers import GenerationConfig
@@ -26,15 +28,13 @@ DEFAULT_WINDOW = 32_768
 
 
 class Measured(NamedTuple):
-    fingerprint: str  # of the model as it was measured
+    weights: identity.Weights  # of the model as it was measured
     measurements: list[list[Measurement]]
 
 
 class _Prepared(NamedTuple):
     """All that holds only while the model stays as it is."""
 
-    model_state: list[object]
-    fingerprint: str
     path: PlainPath | tuned.TunedPath
     is_eight_bit: bool
     idle_generators: list[Anatomy]
@@ -49,12 +49,15 @@ class Engine:
         self._use_tuned_path = use_tuned_path
         self._lock = threading.Lock()
         self._prepared: _Prepared | None = None
+        self._model_state: list[object] = []
+        self._weights: identity.Weights
         self.cache = PrefixCache(cache_bytes)
 
         config = self._model.config.get_text_config()
         self.window: int = getattr(config, "max_position_embeddings", None) or DEFAULT_WINDOW
         with self._exclusive():
             pass  # Builds the path now, so that a bad location fails before the first check.
+        _ENGINES.add(self)
 
     @property
     def device(self) -> torch.device:
@@ -64,9 +67,9 @@ class Engine:
     def generation_config(self) -> Any:
         return self._model.generation_config
 
-    def fingerprint(self) -> str:
-        with self._exclusive() as prepared:
-            return prepared.fingerprint
+    def weights(self) -> identity.Weights:
+        with self._exclusive():
+            return self._weights
 
     def measure(self, bundles: Sequence[Bundle], transcript: Transcript | None = None) -> Measured:
         with self._exclusive() as prepared:
@@ -75,7 +78,7 @@ class Engine:
                 flat = iter(path.measure(bundles, transcript))
             else:
                 flat = iter(path.measure(bundles))
-            return Measured(prepared.fingerprint, [list(islice(flat, len(b))) for b in bundles])
+            return Measured(self._weights, [list(islice(flat, len(b))) for b in bundles])
 
     @contextmanager
     def generator(self, record: bool) -> Iterator[tuple[Any, Transcript | None]]:
@@ -134,18 +137,19 @@ class Engine:
             state = identity.current_state(self._model)
             # Unset while at work: a failure may leave half-computed runs, or a hook on the copy.
             prepared, self._prepared = self._prepared, None
-            if prepared is None or prepared.model_state != state:
-                del prepared  # Its dense layers may be the memory that is needed.
-                prepared = self._prepare(state)
+            if state != self._model_state:
+                prepared = None  # Its dense layers may be the memory that is needed.
+                self._weights, self._model_state = identity.weights_of(self._model), state
+            prepared = prepared or self._prepare()
             yield prepared
             self._prepared = prepared
 
-    def _prepare(self, state: list[object]) -> _Prepared:
+    def _prepare(self) -> _Prepared:
         self.cache.clear()
         path = self._build_path()
         self.path_name = path.name
         is_eight_bit = bool(eight_bit_layers(self._model))
-        return _Prepared(state, identity.fingerprint(self._model), path, is_eight_bit, [])
+        return _Prepared(path, is_eight_bit, [])
 
     def _build_path(self) -> PlainPath | tuned.TunedPath:
         anatomy = Anatomy(private_copy(self._model))
@@ -159,3 +163,17 @@ class Engine:
         log.info("plain_path", reason=obstacle, architecture=anatomy.config.model_type)
         # Both paths must give the same evidence, since one calibration serves both.
         return PlainPath(anatomy, location, tuned.gives_states(anatomy, location))
+
+
+_ENGINES: WeakSet[Engine] = WeakSet()
+
+
+def _after_fork() -> None:
+    """No other thread lives on in a child: neither one that held a lock, nor OpenMP's."""
+    for engine in _ENGINES:
+        engine._lock = threading.Lock()
+        torch.set_num_threads(1)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

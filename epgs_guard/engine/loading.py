@@ -1,17 +1,25 @@
 """Loading a model and its tokenizer by name, on the best device and in its fastest dtype."""
 
+import gc
 import os
 from collections.abc import Mapping
+from contextlib import ExitStack
+from itertools import chain
 from typing import Any
 
 import torch
 from accelerate.utils import is_mps_available
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+from epgs_guard.engine.anatomy import Anatomy, unwrap
+from epgs_guard.engine.hooks import inputs_of
+from epgs_guard.engine.private_copy import private_copy
 from epgs_guard.errors import ModelError, SettingsError
 from epgs_guard.validation import unknown_name
 
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+# An eighth of its range, since other texts give larger values.
+SAFE_IN_FLOAT16 = 8192
 
 # Arguments that say where a checkpoint is, and so apply to the tokenizer too.
 _SOURCE_ARGUMENTS = ("cache_dir", "local_files_only", "revision", "subfolder", "token")
@@ -57,18 +65,35 @@ def load(
         **(model_kwargs or {}),
     }
     source = {key: arguments[key] for key in _SOURCE_ARGUMENTS if key in arguments}
+    is_our_choice = dtype is None and not {"dtype", "torch_dtype"} & set(model_kwargs or {})
     try:
         with torch.inference_mode(False):
             model = AutoModelForCausalLM.from_pretrained(name, **arguments)
-        tokenizer = AutoTokenizer.from_pretrained(
-            name, trust_remote_code=trust_remote_code, **source
-        )
+            tokenizer = AutoTokenizer.from_pretrained(
+                name, trust_remote_code=trust_remote_code, **source
+            )
+            if is_our_choice and model.dtype == torch.float16 and _nears_overflow(model, tokenizer):
+                del model  # bfloat16 is slower here, but takes no more memory.
+                gc.collect()
+                arguments["dtype"] = torch.bfloat16
+                model = AutoModelForCausalLM.from_pretrained(name, **arguments)
     except (OSError, ValueError) as error:
         raise ModelError(
             f"Could not load {os.fspath(name)!r}. Give the hub name or the folder of a "
             f"decoder-only language model. The cause: {error}"
         ) from error
     return model, tokenizer
+
+
+@torch.no_grad()
+def _nears_overflow(model: Any, tokenizer: Any) -> bool:
+    """Models trained in bfloat16, such as Gemma 3, may have states beyond float16's range."""
+    anatomy = Anatomy(private_copy(unwrap(model)))
+    ids = tokenizer("In 1969, two people walked on the Moon.\n", return_tensors="pt").input_ids
+    with ExitStack() as stack:
+        states = [stack.enter_context(inputs_of(block)) for block in anatomy.blocks]
+        logits = anatomy.model(ids.to(anatomy.device), use_cache=False).logits
+    return not all(tensor.abs().max() < SAFE_IN_FLOAT16 for tensor in chain(*states, [logits]))
 
 
 def _usable_device(device: str | torch.device) -> torch.device:

@@ -68,8 +68,8 @@ class Regenerate(Action):
         verdict = super().settle(attempts)
         calibration = verdict.calibration
         if calibration and len(attempts) > 1:
-            # Picking the best of several also picks the detector's own misses.
-            calibration = calibration.model_copy(update={"guaranteed": False})
+            why = "Choosing the safest of several answers also chooses the detector's misses."
+            calibration = calibration.without_guarantee(why)
         return verdict.model_copy(update={"attempts": len(attempts), "calibration": calibration})
 
 

@@ -142,7 +142,6 @@ def _from_offset(verdict: Verdict, start: int) -> Verdict:
 
     info = verdict.calibration
     if info and info.score == "epgs":
-        # Unlike the risk, this score can be higher for a sentence than for its whole answer.
-        info = info.model_copy(update={"guaranteed": False})
+        info = info.without_guarantee("A sentence can have a higher EPGS than its whole answer.")
     text = {"spans": moved(verdict.spans), "sentences": moved(verdict.sentences)}
     return verdict.model_copy(update=text | {"answer": verdict.answer[start:], "calibration": info})

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from tokenizers import Tokenizer
 
+from epgs_guard.digests import digest
 from epgs_guard.errors import InputError, InputTooLongError, ModelError
 from epgs_guard.inputs.prompts import Prompt, read_prompt
 from epgs_guard.inputs.reasoning import THINK
@@ -18,6 +19,8 @@ from epgs_guard.inputs.template import ChatTemplate
 # Text is refused before it is tokenised when it has more characters than this for each token
 # of the window. Prose has about 4.
 MAX_CHARACTERS_PER_TOKEN = 32
+# Calibrations know a tokenizer by this text's ids, so it must never change.
+_SAMPLE_TEXT = "Zoë's 1,234.5 km\n\n  from Łódź to 東京 cost $67 (unbelievably)!"
 
 
 class Rendered(NamedTuple):
@@ -78,6 +81,7 @@ class Encoder:
         self.special_tokens = re.compile("|".join(map(re.escape, by_length)) or "(?!)")
         sample = self.backend.encode("a")
         self._opening = sample.ids[: sample.special_tokens_mask.index(0)]
+        self.fingerprint = digest(self.backend.encode(_SAMPLE_TEXT).ids)
         self.template = ChatTemplate(tokenizer)
 
     def read(

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
+from epgs_guard.engine.identity import Weights
 from epgs_guard.engine.transcript import Transcript
 from epgs_guard.errors import CalibrationError, EPGSError
 from epgs_guard.inputs.items import Item
 from epgs_guard.inputs.replies import text_of
 from epgs_guard.logs import log
 from epgs_guard.pipeline.measuring import Measurer, Outcome
-from epgs_guard.risk.binding import Binding
 from epgs_guard.risk.calibration import Calibration
 from epgs_guard.risk.shipped import stock_calibration
 from epgs_guard.risk.verdicts import verdict_for
@@ -26,11 +26,11 @@ class Checker:
         if own:
             self.calibration()  # One that does not fit should fail before the first check.
 
-    def calibration(self, model_fingerprint: str | None = None) -> Calibration:
-        binding, own = self.binding(model_fingerprint), self.own
-        if own and (mismatch := own.binding.mismatch(binding)):
+    def calibration(self, weights: Weights | None = None) -> Calibration:
+        weights, settings = weights or self.measurer.engine.weights(), self.measurer.settings
+        if (own := self.own) and (mismatch := own.mismatch(weights, settings)):
             raise CalibrationError(mismatch)
-        return own or stock_calibration(binding)
+        return own or stock_calibration(weights, settings)
 
     def check(self, item: Item) -> Verdict:
         (outcome,) = self.measurer.measure([item])
@@ -54,10 +54,6 @@ class Checker:
         flagged = self.measurer.settings.on_error == "flag"
         return Verdict.not_checked(text_of(answer), error, flagged)
 
-    def binding(self, model_fingerprint: str | None = None) -> Binding:
-        fingerprint = model_fingerprint or self.measurer.engine.fingerprint()
-        return Binding.of(fingerprint, self.measurer.settings)
-
     def _verdict_or_error(self, item: Item, outcome: Outcome) -> Verdict:
         if isinstance(outcome, EPGSError):
             return self.not_checked(item.answer, outcome)
@@ -69,4 +65,4 @@ class Checker:
     def _verdict(self, outcome: Evidence | Verdict) -> Verdict:
         if isinstance(outcome, Verdict):
             return outcome
-        return verdict_for(outcome, self.calibration(outcome.model_fingerprint))
+        return verdict_for(outcome, self.calibration(outcome.conditions.weights))

@@ -5,6 +5,7 @@ from typing import Any
 
 from epgs_guard import perturbations
 from epgs_guard.claims import maskers
+from epgs_guard.claims.maskers.entities import EntityMasker
 from epgs_guard.engine.engine import Engine
 from epgs_guard.engine.transcript import Transcript
 from epgs_guard.errors import CheckError, EPGSError
@@ -36,6 +37,8 @@ class Measurer:
         masker, perturbation = settings.masker, settings.perturbation
         if isinstance(masker, str):
             masker = maskers.NAMED[masker](self._complete)
+        if isinstance(masker, EntityMasker):
+            masker = masker.on(self.engine.device)
         if isinstance(perturbation, str):
             perturbation = perturbations.NAMED[perturbation](self._complete)
         self.planner = Planner(self.encoder, masker, perturbation, settings.thorough)
@@ -63,9 +66,9 @@ class Measurer:
 
     def _run(self, plans: Sequence[Plan], transcript: Transcript | None) -> list[Outcome]:
         try:
-            fingerprint, measured = self.engine.measure([plan.jobs for plan in plans], transcript)
+            weights, measured = self.engine.measure([plan.jobs for plan in plans], transcript)
             return [
-                plan.evidence(measurements, fingerprint)
+                plan.evidence(measurements, weights)
                 for plan, measurements in zip(plans, measured, strict=True)
             ]
         except Exception as error:

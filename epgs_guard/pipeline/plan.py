@@ -3,8 +3,11 @@
 from collections.abc import Iterable, Sequence
 
 from epgs_guard.claims.small_talk import Part
+from epgs_guard.digests import digest
+from epgs_guard.engine.identity import Weights
 from epgs_guard.engine.readings import Measurement
 from epgs_guard.signals.catalogue import Signal
+from epgs_guard.signals.conditions import MEASUREMENT_VERSION, Conditions
 from epgs_guard.signals.epgs import raw_signals
 from epgs_guard.signals.evidence import ClaimEvidence, Evidence, Observation
 from epgs_guard.signals.needs import ALONE, IN_PLACE
@@ -23,14 +26,20 @@ class Plan:
         self.jobs = list(dict.fromkeys(j for jobs in self._asked.values() for j in jobs.values()))
         self.masked = self.jobs[0][0]  # the clean reading of all masked tokens
 
-    def evidence(self, measurements: Sequence[Measurement], model_fingerprint: str) -> Evidence:
+    def evidence(self, measurements: Sequence[Measurement], weights: Weights) -> Evidence:
         """`measurements` has one entry for each of `jobs`."""
         subject, start = self._subject, self._subject.exchange.start
+        encoder, is_raw = subject.exchange.encoder, isinstance(subject.exchange.prompt.content, str)
         observed = dict(zip(self.jobs, map(Observation.of, measurements), strict=True))
         index_of = {position: index for index, position in enumerate(self.masked.targets)}
         return Evidence(
             answer=subject.exchange.reply.text,
-            model_fingerprint=model_fingerprint,
+            conditions=Conditions(
+                version=MEASUREMENT_VERSION,
+                weights=weights,
+                tokenizer=encoder.fingerprint,
+                chat_template=None if is_raw else digest(encoder.template.source),
+            ),
             signals=raw_signals(observed[self.jobs[0]]),
             sentences=self._sentences,
             spans=[span.shifted(start) for span in subject.selection.spans],

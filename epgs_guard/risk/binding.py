@@ -1,11 +1,13 @@
 """The model and settings that a calibration holds for."""
 
-import hashlib
-import json
+from collections.abc import Iterable
 from typing import Self
 
+from epgs_guard.digests import digest
+from epgs_guard.engine.identity import Weights
 from epgs_guard.settings import Settings
-from epgs_guard.verdict import Result
+from epgs_guard.signals.conditions import Conditions
+from epgs_guard.verdict import Result, Score
 
 # The options that change what is measured.
 _SHAPING = ("masker", "location", "perturbation", "thorough")
@@ -14,32 +16,67 @@ _SHAPING = ("masker", "location", "perturbation", "thorough")
 class Binding(Result):
     model_fingerprint: str | None  # None serves any model
     settings: dict[str, str]
+    # Those that the examples were measured under. Format 1 and stock calibrations have none.
+    conditions: tuple[Conditions, ...] = ()
 
     @classmethod
-    def of(cls, model_fingerprint: str | None, settings: Settings) -> Self:
+    def of(
+        cls,
+        model_fingerprint: str | None,
+        settings: Settings,
+        conditions: Iterable[Conditions] = (),
+    ) -> Self:
         names = _SHAPING if model_fingerprint else ["thorough"]
-        described = {name: _describe(getattr(settings, name)) for name in names}
-        return cls(model_fingerprint=model_fingerprint, settings=described)
+        return cls(
+            model_fingerprint=model_fingerprint,
+            settings={name: _describe(getattr(settings, name)) for name in names},
+            conditions=tuple(dict.fromkeys(conditions)),
+        )
 
-    def mismatch(self, actual: "Binding") -> str | None:
-        """Why a calibration with this binding does not fit, if it does not."""
-        if self.model_fingerprint not in (None, actual.model_fingerprint):
+    def mismatch(self, weights: Weights | None, settings: Settings, score: Score) -> str | None:
+        """Why a calibration with this binding cannot be used at all, if it cannot."""
+        if self.model_fingerprint and not (weights and self._is_for(weights)):
             return (
                 "The calibration was made for another model, or for other adapters or "
                 "quantisation of it. Load that model, or calibrate this one."
             )
         for name, value in self.settings.items():
-            if actual.settings.get(name) != value:
+            # No head weighs the perturbed copy.
+            is_ignored = name == "perturbation" and score == "risk"
+            if not is_ignored and (actual := _describe(getattr(settings, name, None))) != value:
                 return (
                     f"The calibration was made with {name}={value}, but this detector has "
-                    f"{name}={actual.settings.get(name)}. Use that setting, or calibrate again."
+                    f"{name}={actual}. Use that setting, or calibrate again."
                 )
         return None
 
+    def difference(self, actual: Conditions) -> str | None:
+        """Why an answer may not be measured as the examples were, if it may not."""
+        if not self.conditions:
+            return (
+                "The calibration file is of format 1, which does not record the chat template, "
+                "chat= or how answers were measured."
+            )
+        made, templates = self.conditions[0], {c.chat_template for c in self.conditions}
+        if made.version != actual.version:
+            return "The calibration is from a release that measured answers in another way."
+        if made.weights.quantised_values != actual.weights.quantised_values:
+            return "The quantised weights have changed, as they do when an adapter is merged."
+        if made.tokenizer != actual.tokenizer:
+            return "The calibration was made with another tokenizer."
+        if actual.chat_template in templates:
+            return None
+        if actual.chat_template is None:
+            return "This prompt is raw text (chat=False), but the examples had a chat template."
+        if templates == {None}:
+            return "This prompt has a chat template, but the examples were raw text (chat=False)."
+        return "The calibration was made with another chat template."
 
-def digest(value: object) -> str:
-    text = json.dumps(value, sort_keys=True, default=str)
-    return hashlib.sha256(text.encode()).hexdigest()[:16]
+    def _is_for(self, weights: Weights) -> bool:
+        return self.model_fingerprint in (
+            weights.fingerprint,
+            weights.fingerprint_in_bfloat16,
+        ) or any(made.weights.are_alike(weights) for made in self.conditions)
 
 
 def _describe(option: object) -> str:

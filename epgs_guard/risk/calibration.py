@@ -8,11 +8,14 @@ from typing import Literal, Self
 from pydantic import Field, ValidationError, model_validator
 from scipy.special import expit
 
+from epgs_guard.engine.identity import Weights
 from epgs_guard.errors import CalibrationError
 from epgs_guard.risk.binding import Binding
 from epgs_guard.risk.head import Head, riskiest, scored_sentences
 from epgs_guard.risk.report import Report
 from epgs_guard.risk.saved_format import damaged, read_content, write_content
+from epgs_guard.settings import Settings
+from epgs_guard.signals.conditions import Conditions
 from epgs_guard.signals.evidence import MIN_NORM, Evidence
 from epgs_guard.signals.sentences import Role
 from epgs_guard.verdict import CalibrationInfo, Result
@@ -37,6 +40,13 @@ class Calibration(Result):
         if set(self.heads) != {"answer", "prose"}:
             raise ValueError("a head is missing")
         return self
+
+    def mismatch(self, weights: Weights | None, settings: Settings) -> str | None:
+        return self.binding.mismatch(weights, settings, self.info.score)
+
+    def info_under(self, conditions: Conditions) -> CalibrationInfo:
+        cause = self.info.guaranteed and self.binding.difference(conditions)
+        return self.info.without_guarantee(f"{cause} Calibrate again.") if cause else self.info
 
     def score(self, evidence: Evidence) -> float:
         if self.info.score == "epgs":

@@ -6,9 +6,9 @@ import textwrap
 from pathlib import Path
 from typing import Any
 
+from epgs_guard.digests import digest
 from epgs_guard.errors import CalibrationError
 from epgs_guard.files import replacing
-from epgs_guard.risk.binding import digest
 from epgs_guard.risk.head import required_signals
 
 FORMAT_VERSION = 2

@@ -41,7 +41,7 @@ def verdict_for(evidence: Evidence, calibration: Calibration) -> Verdict:
         signals=evidence.signals,
         spans=tuple(_spans(evidence, scored, calibration, risk)),
         sentences=tuple(_sentences(evidence, scored, calibration)),
-        calibration=calibration.info,
+        calibration=calibration.info_under(evidence.conditions),
     )
 
 

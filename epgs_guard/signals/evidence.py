@@ -11,6 +11,7 @@ from epgs_guard.claims.small_talk import Part
 from epgs_guard.engine.readings import Measurement, TokenScore
 from epgs_guard.errors import CheckError
 from epgs_guard.inputs.spans import Bounds
+from epgs_guard.signals.conditions import Conditions
 from epgs_guard.verdict import Result, Signals
 
 # The paper's guard against dividing by a vanished gradient.
@@ -71,7 +72,7 @@ class Evidence(Result):
     """All that a calibration sees of an answer. Offsets are into `answer`."""
 
     answer: str
-    model_fingerprint: str
+    conditions: Conditions
     signals: Signals
     sentences: list[Part]
     spans: list[Bounds]

@@ -1,12 +1,13 @@
 """Maskers that find named entities with a second model, loaded on first use."""
 
+import os
 import threading
 from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, Self
 
 import torch
-from pydantic import Field
+from pydantic import Field, PrivateAttr
 
 from epgs_guard.errors import ModelError
 from epgs_guard.extras import needing_extra
@@ -15,11 +16,24 @@ from epgs_guard.validation import Validated
 
 # The taggers are shared between detectors, and their tokenizers are not thread-safe.
 _tagging = threading.Lock()
+if hasattr(os, "register_at_fork"):  # A child has no other thread that could release it.
+    os.register_at_fork(after_in_child=lambda: globals().update(_tagging=threading.Lock()))
 # Without these the NER pipeline cuts at 512 tokens in silence.
 _OVERLAP = {"return_overflowing_tokens": True, "padding": True, "stride": 64}
 
 
-class NERMasker(Validated):
+class EntityMasker(Validated):
+    # Private, so that no calibration is bound to it.
+    _device: str = PrivateAttr("cpu")
+
+    def on(self, device: torch.device) -> Self:
+        """The masker with its model on this device."""
+        placed = self.model_copy()
+        placed._device = str(device)
+        return placed
+
+
+class NERMasker(EntityMasker):
     """People, places, organisations and other names. The paper keeps only the first."""
 
     model: str = "dslim/bert-base-NER"
@@ -27,7 +41,7 @@ class NERMasker(Validated):
 
     def spans(self, prompt: str, answer: str) -> list[tuple[int, int]]:
         with _tagging:
-            tagger = _tagger(_load_ner, self.model)
+            tagger = _tagger(_load_ner, self.model, self._device)
             # Step by step, because calling the pipeline draws from the caller's random numbers.
             chunks = tagger.preprocess(answer, is_split_into_words=False, tokenizer_params=_OVERLAP)
             entities = tagger.postprocess(list(map(tagger.forward, chunks)), "first")
@@ -35,7 +49,7 @@ class NERMasker(Validated):
         return spans[:1] if self.first_only else spans
 
 
-class GLiNERMasker(Validated):
+class GLiNERMasker(EntityMasker):
     """Entities of the kinds that `labels` names. Needs the `gliner` extra."""
 
     model: str = "urchade/gliner_small-v2.1"
@@ -49,7 +63,7 @@ class GLiNERMasker(Validated):
         spans: list[tuple[int, int]] = []
         # GLiNER draws random numbers as it loads and runs, and those are the caller's.
         with _tagging, torch.random.fork_rng(devices=[]):
-            tagger = _tagger(_load_gliner, self.model)
+            tagger = _tagger(_load_gliner, self.model, self._device)
             for window in _windows(tagger, answer):
                 found = tagger.predict_entities(
                     window.of(answer), list(self.labels), threshold=self.threshold
@@ -70,9 +84,9 @@ def _windows(tagger: Any, text: str) -> list[Bounds]:
 
 
 @cache
-def _tagger(load: Callable[[str], Any], name: str) -> Any:
+def _tagger(load: Callable[[str, str], Any], name: str, device: str) -> Any:
     try:
-        return load(name)
+        return load(name, device)
     except (OSError, ValueError) as error:
         raise ModelError(
             f"The masker's model {name!r} could not be loaded: {error}\n"
@@ -80,13 +94,13 @@ def _tagger(load: Callable[[str], Any], name: str) -> Any:
         ) from error
 
 
-def _load_ner(name: str) -> Any:
+def _load_ner(name: str, device: str) -> Any:
     from transformers import pipeline
 
-    return pipeline("token-classification", name)
+    return pipeline("token-classification", name, device=device)
 
 
-def _load_gliner(name: str) -> Any:
+def _load_gliner(name: str, device: str) -> Any:
     with needing_extra("gliner"):
         from gliner import GLiNER
-    return GLiNER.from_pretrained(name).eval()
+    return GLiNER.from_pretrained(name).to(device).eval()
