@@ -82,6 +82,7 @@ class Verdict(Result):
     calibration: CalibrationInfo | None = None
     error: str | None = None
     attempts: int = 1  # how many answers this one was chosen from
+    others: "tuple[Verdict, ...]" = ()  # on the other replies of an output that holds several
     withheld: "Verdict | None" = None  # set when `answer` is a fallback text in place of this
 
     @classmethod

@@ -16,6 +16,7 @@ from langchain_core.messages import AIMessage
 from langchain_core.output_parsers import JsonOutputParser, StrOutputParser
 from langchain_core.prompts import ChatPromptTemplate
 from langchain_core.runnables import RunnableLambda, RunnablePassthrough
+from langchain_core.utils.function_calling import convert_to_openai_tool
 from langchain_huggingface import ChatHuggingFace, HuggingFacePipeline
 from langgraph.checkpoint.memory import InMemorySaver
 from transformers import pipeline
@@ -56,7 +57,7 @@ def async_chat(chat):
 
 class Scripted(GenericFakeChatModel):
     def bind_tools(self, tools, **_):
-        return self
+        return self.bind(tools=list(map(convert_to_openai_tool, tools)))
 
 
 def replying(*replies, **options):

@@ -52,7 +52,7 @@ class Fallback(Action):
         verdict = super().settle(attempts)
         if not verdict.flagged:
             return verdict
-        without_text = {"answer": self.text, "spans": (), "sentences": ()}
+        without_text = {"answer": self.text, "spans": (), "sentences": (), "others": ()}
         return verdict.model_copy(update=without_text | {"withheld": verdict})
 
 

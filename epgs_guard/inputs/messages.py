@@ -20,7 +20,7 @@ _OLDER_ROLES = {"developer": "system", "function": "tool"}
 _THOUGHTS = (*REASONING_KEYS, "redacted_thinking")
 # What a provider's own tools did while it answered is context too.
 _PROVIDER_TOOLS = ("server_tool_call", "server_tool_result")
-_CALLS = ("tool_call", "invalid_tool_call", "tool_use", "function_call")
+_CALLS = ("tool_call", "tool_call_chunk", "invalid_tool_call", "tool_use", "function_call")
 _MEDIA = ("image", "image_url", "input_image", "audio", "input_audio", "video", "file", "document")
 
 
@@ -62,7 +62,7 @@ def read_message(given: Mapping[str, Any], name: str, joint: str = "\n") -> list
             results += read_message(result | {"content": part.get("content")}, name)
         elif kind == "refusal":
             refusals.append(str(part.get("refusal") or ""))
-        elif isinstance(part.get("text"), str):
+        elif isinstance(part.get("text"), str) and (kind or role != "tool" or len(part) == 1):
             texts.append(part["text"])
         elif kind not in _MEDIA and (role == "tool" or kind == "json"):
             texts.append(as_json(part.get("json", part)))

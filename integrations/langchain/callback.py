@@ -1,6 +1,7 @@
 """The callback, which annotates a model's responses in passing."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 from uuid import UUID
 
@@ -10,8 +11,9 @@ from langchain_core.outputs import ChatGeneration, LLMResult
 from epgs_guard import Fallback, Regenerate, Verdict
 from epgs_guard.generation.actions import OnFlagged, action_for, refuse
 
-from .calls import ModelCall, annotated, as_entry, judge
-from .runs import RunFollower, reply_of
+from .calls import Judge, ModelCall
+from .outputs import annotated, as_entry
+from .runs import RunFollower
 
 if TYPE_CHECKING:
     from epgs_guard import EPGSDetector
@@ -32,9 +34,11 @@ class EPGSCallback(RunFollower):
         *,
         on_flagged: OnFlagged = "annotate",
         on_verdict: Callable[[Verdict], object] = lambda _: None,
+        tools: Sequence[Any] | None = None,
+        template_arguments: Mapping[str, Any] | None = None,
     ) -> None:
         super().__init__()
-        self._detector, self._on_verdict = detector, on_verdict
+        self._judge, self._on_verdict = Judge(detector, tools, template_arguments), on_verdict
         self._action = action_for(on_flagged)
         refuse(self._action, (Fallback, Regenerate), "a callback only watches. Use guard().")
 
@@ -44,20 +48,20 @@ class EPGSCallback(RunFollower):
             return
         run.chunks.append(message)
         if getattr(message, "chunk_position", None) == "last":
-            run.verdict = self._judge(ModelCall(run.prompt, add_ai_message_chunks(*run.chunks)))
+            run.verdict = self._settle(replace(run.asked, reply=add_ai_message_chunks(*run.chunks)))
             # In place, because this very object is about to be yielded.
             message.response_metadata = message.response_metadata | as_entry(run.verdict)
 
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **_: Any) -> None:
         run = self._close(run_id)
         for generation in response.generations[0]:
-            verdict = run.verdict or self._judge(ModelCall(run.prompt, reply_of(generation)))
+            verdict = run.verdict or self._settle(run.answered(generation))
             if isinstance(generation, ChatGeneration):
                 generation.message = annotated(generation.message, verdict)
             else:
                 generation.generation_info = (generation.generation_info or {}) | as_entry(verdict)
 
-    def _judge(self, call: ModelCall) -> Verdict:
-        verdict = judge(self._detector, call)
+    def _settle(self, call: ModelCall) -> Verdict:
+        verdict = self._judge.one(call)
         self._on_verdict(verdict)
         return self._action.settle([verdict])

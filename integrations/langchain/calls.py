@@ -1,66 +1,107 @@
-"""A LangChain model call → a verdict, and a verdict → a message's metadata."""
+"""A LangChain model call → a verdict."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 
-from jinja2 import TemplateError
-from langchain_core.messages import BaseMessage, convert_to_openai_messages
+from langchain_core.messages import (
+    AIMessage,
+    BaseMessage,
+    ChatMessage,
+    HumanMessage,
+    SystemMessage,
+)
+from langchain_core.utils.function_calling import convert_to_openai_tool
 
-from epgs_guard import Verdict
-from epgs_guard.extending import KEY
+from epgs_guard import CheckError, Verdict
 
 if TYPE_CHECKING:
     from epgs_guard import EPGSDetector
 
-M = TypeVar("M", bound=BaseMessage)
-
-# A plain LLM's text, or a chat model's messages.
-ModelPrompt = str | Sequence[BaseMessage]
-
-
-class ModelCall(NamedTuple):
-    prompt: ModelPrompt
-    reply: str | BaseMessage
+_ROLES = {AIMessage: "assistant", HumanMessage: "user", SystemMessage: "system"}
+_BESIDE_THE_CONTENT = ("reasoning_content", "reasoning", "refusal", "function_call")
+# How providers say that a reply ran out of tokens.
+_ENDINGS = ("finish_reason", "done_reason", "stop_reason", "stopReason", "incomplete_details")
+_OUT_OF_TOKENS = ("length", "max_tokens", "MAX_TOKENS", {"reason": "max_output_tokens"})
 
 
-def judge(detector: "EPGSDetector", call: ModelCall) -> Verdict:
-    """Never raises: LangChain would swallow the error, and the reply would look checked."""
-    answer = text_of(call.reply)
-    if not answer.strip() and getattr(call.reply, "tool_calls", None):
-        return Verdict.unscored(answer)
-    try:
+@dataclass(eq=False)
+class ModelCall:
+    prompt: str | Sequence[BaseMessage]  # a plain LLM's text, or a chat model's messages
+    parameters: Mapping[str, Any] = field(default_factory=dict)  # such as the bound tools
+    reply: BaseMessage = field(default_factory=lambda: AIMessage(""))
+
+
+@dataclass(frozen=True)
+class Judge:
+    """`tools` stand in where a call has none bound, and `template_arguments` add to a call's."""
+
+    detector: "EPGSDetector"
+    tools: Sequence[Any] | None
+    template_arguments: Mapping[str, Any] | None
+
+    def one(self, call: ModelCall) -> Verdict:
+        """Never raises: LangChain would swallow the error, and the reply would look checked."""
+        try:
+            return self._check(call)
+        except Exception as error:
+            return self.detector.not_checked(str(call.reply.text), error)
+
+    def deciding(self, verdicts: Sequence[Verdict]) -> Verdict:
+        """The verdict on an output that holds all of these replies."""
+        if not verdicts:
+            cause = "No model call was seen. Pass the run's config on to the model that answers."
+            return self.detector.not_checked("", CheckError(cause))
+        worst = max(reversed(verdicts), key=lambda v: (v.flagged, v.kind == "error", v.risk or 0))
+        return worst.model_copy(update={"others": tuple(v for v in verdicts if v is not worst)})
+
+    def _check(self, call: ModelCall) -> Verdict:
+        reply = _as_message(call.reply)
+        if any(call.reply.response_metadata.get(key) in _OUT_OF_TOKENS for key in _ENDINGS):
+            reply["finish_reason"] = "length"
+        if isinstance(reply["content"], str):
+            reply["content"] = reply["content"].removeprefix(self._echo_of(call.prompt))
         if isinstance(call.prompt, str):
-            return detector.check(call.prompt, answer.removeprefix(call.prompt), chat=False)
-        messages = convert_to_openai_messages(call.prompt)
-        return detector.check(messages, _without_echo(detector, messages, answer))
-    except Exception as error:
-        return detector.not_checked(answer, error)
-
-
-def text_of(reply: str | BaseMessage) -> str:
-    return reply if isinstance(reply, str) else str(reply.text)
-
-
-def as_entry(verdict: Verdict) -> dict[str, Any]:
-    """Plain data, which checkpoints and traces can keep."""
-    return {KEY: verdict.model_dump(mode="json")}
-
-
-def annotated(message: M, verdict: Verdict) -> M:
-    """A copy, since the message itself may live on in a cache."""
-    update: dict[str, Any] = {"response_metadata": message.response_metadata | as_entry(verdict)}
-    if verdict.withheld:
-        update["content"] = verdict.answer
-    return message.model_copy(update=update)
-
-
-def _without_echo(detector: "EPGSDetector", messages: list[dict[str, Any]], answer: str) -> str:
-    """A Hugging Face pipeline repeats the rendered prompt before its answer, unless told not to."""
-    with suppress(TemplateError, TypeError, ValueError):  # `check` reports a bad prompt.
-        return answer.removeprefix(
-            detector.tokenizer.apply_chat_template(
-                messages, tokenize=False, add_generation_prompt=True
-            )
+            return self.detector.check(call.prompt, reply, chat=False)
+        sent = call.parameters.get("extra_body") or {}
+        return self.detector.check(
+            list(map(_as_message, call.prompt)),
+            reply,
+            tools=list(_schemas(call.parameters.get("tools") or self.tools or ())),
+            template_arguments={
+                **(sent.get("chat_template_kwargs") or {}),
+                **(self.template_arguments or {}),
+            },
         )
-    return answer
+
+    def _echo_of(self, prompt: str | Sequence[BaseMessage]) -> str:
+        """A Hugging Face pipeline repeats its prompt before its answer, unless told not to."""
+        if isinstance(prompt, str):
+            return prompt
+        messages = [{"role": _role(message), "content": str(message.text)} for message in prompt]
+        with suppress(Exception):  # Then no pipeline has rendered them either.
+            render = self.detector.tokenizer.apply_chat_template
+            return str(render(messages, tokenize=False, add_generation_prompt=True))
+        return ""
+
+
+def _role(message: BaseMessage) -> str:
+    if isinstance(message, ChatMessage):
+        return message.role
+    return next((role for kind, role in _ROLES.items() if isinstance(message, kind)), "tool")
+
+
+def _as_message(message: BaseMessage) -> dict[str, Any]:
+    """The detector reads LangChain's standard blocks itself."""
+    read: dict[str, Any] = {"role": _role(message), "content": message.content}
+    if isinstance(message, AIMessage):
+        read |= {key: message.additional_kwargs.get(key) for key in _BESIDE_THE_CONTENT}
+        read["tool_calls"] = [*message.tool_calls, *message.invalid_tool_calls]
+        if not isinstance(message.content, str):
+            read["content"] = message.content_blocks
+    return read | {"name": message.name, "tool_call_id": getattr(message, "tool_call_id", None)}
+
+
+def _schemas(tools: Iterable[Any]) -> Iterable[Any]:
+    return (tool if isinstance(tool, Mapping) else convert_to_openai_tool(tool) for tool in tools)

@@ -1,115 +1,154 @@
 """`guard`, which wraps any runnable."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from langchain_core.messages import BaseMessage, BaseMessageChunk
 from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.runnables.base import coerce_to_runnable
 from langchain_core.runnables.config import ensure_config, merge_configs
 
-from epgs_guard.generation.actions import Action, Annotate, OnFlagged, action_for
+from epgs_guard import Verdict
+from epgs_guard.generation.actions import Action, Annotate, Attempts, OnFlagged, action_for
 
-from .attempts import Attempts, verdict_on
-from .calls import ModelCall
-from .outputs import as_stream_chunk, verdict_chunk, with_verdict
-from .runs import LastCall
+from .calls import Judge, ModelCall
+from .chunks import addable, closing, has_graph_modes, is_whole_message
+from .outputs import Withheld, with_verdict
+from .trace import Trace
 
 if TYPE_CHECKING:
     from epgs_guard import EPGSDetector
 
 
 def guard(
-    runnable: Any, detector: "EPGSDetector", *, on_flagged: OnFlagged = "annotate"
+    runnable: Any,
+    detector: "EPGSDetector",
+    *,
+    on_flagged: OnFlagged = "annotate",
+    tools: Sequence[Any] | None = None,
+    template_arguments: Mapping[str, Any] | None = None,
 ) -> Runnable[Any, Any]:
-    """Judge the runnable's last model call, against the prompt that this call really saw.
+    """Judge each model reply in the runnable's output, against the prompt that it really had.
 
     A message gets the verdict in `response_metadata["epgs_guard"]`, and a dict under that key.
     Any other output becomes `{"output": …, "epgs_guard": …}`.
     """
-    return Guarded(coerce_to_runnable(runnable), detector, action_for(on_flagged))
+    judge = Judge(detector, tools, template_arguments)
+    return Guarded(coerce_to_runnable(runnable), judge, action_for(on_flagged))
+
+
+class Invocation:
+    """One run of the guarded runnable. An output that is not streamed is its only chunk."""
+
+    def __init__(self, config: RunnableConfig) -> None:
+        self._trace = Trace()
+        self._flagged: list[ModelCall] = []
+        self.config = merge_configs(ensure_config(config), {"callbacks": [self._trace]})
+        self.chunks: list[Any] = []
+
+    def judged(self, judge: Judge) -> tuple["Invocation", Verdict]:
+        verdicts = {call: judge.one(call) for call in self._trace.calls_in(self.chunks)}
+        self._flagged = [call for call, verdict in verdicts.items() if verdict.flagged]
+        return self, judge.deciding(list(verdicts.values()))
+
+    @property
+    def withheld(self) -> Withheld:
+        return Withheld(
+            [str(call.reply.text).strip() for call in self._flagged],
+            lambda value: any(self._trace.carries(call, value) for call in self._flagged),
+        )
 
 
 class Guarded(Runnable[Any, Any]):
-    def __init__(self, inner: Runnable[Any, Any], detector: "EPGSDetector", action: Action) -> None:
-        self._inner, self._detector, self._action = inner, detector, action
+    def __init__(self, inner: Runnable[Any, Any], judge: Judge, action: Action) -> None:
+        self._inner, self._judge, self._action = inner, judge, action
+        # Any other action must see the verdict before any text is out.
+        self._is_live = isinstance(action, Annotate)
 
     @property
     def InputType(self) -> Any:
         return self._inner.InputType
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
-        def attempt(config: RunnableConfig) -> tuple[Any, ModelCall | None]:
-            config, last = _watched(config)
-            return self._inner.invoke(input, config, **kwargs), last.call
-
         def run(_: Any, run_manager: Any, config: RunnableConfig) -> Any:
-            return with_verdict(*self._attempts().run(lambda: attempt(config)))
+            attempts = Attempts[Invocation](self._action)
+            while attempts.wanted:
+                invocation = Invocation(config)
+                invocation.chunks.append(self._inner.invoke(input, invocation.config, **kwargs))
+                attempts.add(*invocation.judged(self._judge))
+            return _output(*attempts.settle())
 
         return self._call_with_config(run, input, config)
 
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
-        async def attempt(config: RunnableConfig) -> tuple[Any, ModelCall | None]:
-            config, last = _watched(config)
-            return await self._inner.ainvoke(input, config, **kwargs), last.call
-
         async def run(_: Any, run_manager: Any, config: RunnableConfig) -> Any:
-            return with_verdict(*await self._attempts().arun(lambda: attempt(config)))
+            attempts = Attempts[Invocation](self._action)
+            while attempts.wanted:
+                invocation = Invocation(config)
+                output = await self._inner.ainvoke(input, invocation.config, **kwargs)
+                invocation.chunks.append(output)
+                attempts.add(*await asyncio.to_thread(invocation.judged, self._judge))
+            return _output(*attempts.settle())
 
         return await self._acall_with_config(run, input, config)
 
     def stream(
         self, input: Any, config: RunnableConfig | None = None, **kwargs: Any
     ) -> Iterator[Any]:
-        def run(_: Iterator[Any], run_manager: Any, config: RunnableConfig) -> Iterator[Any]:
-            config, last = _watched(config)
-            chunk = None
-            for chunk in self._inner.stream(input, config, **kwargs):
-                if not _is_whole_message(chunk):
-                    yield as_stream_chunk(chunk)
-            yield self._closing(chunk, last)
+        is_graph = has_graph_modes(kwargs)
 
-        if isinstance(self._action, Annotate):
+        def run(_: Iterator[Any], run_manager: Any, config: RunnableConfig) -> Iterator[Any]:
+            attempts = Attempts[Invocation](self._action)
+            while attempts.wanted:
+                invocation = Invocation(config)
+                for chunk in self._inner.stream(input, invocation.config, **kwargs):
+                    yield from self._at_once(invocation, chunk, is_graph)
+                attempts.add(*invocation.judged(self._judge))
+            yield from self._at_the_end(*attempts.settle(), is_graph)
+
+        if self._is_live or is_graph:
             yield from self._transform_stream_with_config(iter([input]), run, config)
-        else:  # The other actions must see the verdict before any text is out.
+        else:
             yield self.invoke(input, config, **kwargs)
 
     async def astream(
         self, input: Any, config: RunnableConfig | None = None, **kwargs: Any
     ) -> AsyncIterator[Any]:
+        is_graph = has_graph_modes(kwargs)
+
         async def inputs() -> AsyncIterator[Any]:
             yield input
 
         async def run(
             _: AsyncIterator[Any], run_manager: Any, config: RunnableConfig
         ) -> AsyncIterator[Any]:
-            config, last = _watched(config)
-            chunk = None
-            async for chunk in self._inner.astream(input, config, **kwargs):
-                if not _is_whole_message(chunk):
-                    yield as_stream_chunk(chunk)
-            yield await asyncio.to_thread(self._closing, chunk, last)
+            attempts = Attempts[Invocation](self._action)
+            while attempts.wanted:
+                invocation = Invocation(config)
+                async for chunk in self._inner.astream(input, invocation.config, **kwargs):
+                    for passed in self._at_once(invocation, chunk, is_graph):
+                        yield passed
+                attempts.add(*await asyncio.to_thread(invocation.judged, self._judge))
+            for passed in self._at_the_end(*attempts.settle(), is_graph):
+                yield passed
 
-        if isinstance(self._action, Annotate):
+        if self._is_live or is_graph:
             async for chunk in self._atransform_stream_with_config(inputs(), run, config):
                 yield chunk
         else:
             yield await self.ainvoke(input, config, **kwargs)
 
-    def _attempts(self) -> Attempts[Any]:
-        return Attempts(self._detector, self._action)
+    def _at_once(self, invocation: Invocation, chunk: Any, is_graph: bool) -> list[Any]:
+        invocation.chunks.append(chunk)
+        if not self._is_live or is_whole_message(chunk):
+            return []
+        return [chunk if is_graph else addable(chunk)]
 
-    def _closing(self, chunk: Any, last: LastCall) -> Any:
-        verdict = verdict_on(self._detector, last.call)
-        return (with_verdict if _is_whole_message(chunk) else verdict_chunk)(chunk, verdict)
+    def _at_the_end(self, invocation: Invocation, verdict: Verdict, is_graph: bool) -> list[Any]:
+        held = [] if self._is_live or verdict.withheld else invocation.chunks
+        previous = invocation.chunks[-1] if invocation.chunks else None
+        return [*held, closing(previous, verdict, invocation.withheld, is_graph)]
 
 
-def _watched(config: RunnableConfig) -> tuple[RunnableConfig, LastCall]:
-    last = LastCall()
-    return merge_configs(ensure_config(config), {"callbacks": [last]}), last
-
-
-def _is_whole_message(chunk: Any) -> bool:
-    """A model that cannot stream yields one whole message, which no chunk can be added to."""
-    return isinstance(chunk, BaseMessage) and not isinstance(chunk, BaseMessageChunk)
+def _output(invocation: Invocation, verdict: Verdict) -> Any:
+    return with_verdict(invocation.chunks[0], verdict, invocation.withheld)

@@ -2,17 +2,17 @@
 
 import threading
 from collections import OrderedDict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler
-from langchain_core.messages import BaseMessage
-from langchain_core.outputs import ChatGeneration, Generation, LLMResult
+from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.outputs import ChatGeneration, Generation
 
 from epgs_guard import Verdict
 
-from .calls import ModelCall, ModelPrompt
+from .calls import ModelCall
 
 # LangChain reports no end for a cancelled run, so the oldest open ones are eventually dropped.
 MAX_OPEN_RUNS = 10_000
@@ -20,9 +20,15 @@ MAX_OPEN_RUNS = 10_000
 
 @dataclass
 class OpenCall:
-    prompt: ModelPrompt
+    asked: ModelCall
     chunks: list[Any] = field(default_factory=list)
     verdict: Verdict | None = None
+
+    def answered(self, generation: Generation) -> ModelCall:
+        if isinstance(generation, ChatGeneration):
+            return replace(self.asked, reply=generation.message)
+        metadata = generation.generation_info or {}
+        return replace(self.asked, reply=AIMessage(generation.text, response_metadata=metadata))
 
 
 class RunFollower(BaseCallbackHandler):
@@ -33,37 +39,23 @@ class RunFollower(BaseCallbackHandler):
         self._lock = threading.Lock()
 
     def on_chat_model_start(
-        self, serialized: Any, messages: list[list[BaseMessage]], *, run_id: UUID, **_: Any
+        self, serialized: Any, messages: list[list[BaseMessage]], *, run_id: UUID, **more: Any
     ) -> None:
-        self._open(run_id, messages[0])
+        self._open(run_id, ModelCall(messages[0], more.get("invocation_params") or {}))
 
     def on_llm_start(self, serialized: Any, prompts: list[str], *, run_id: UUID, **_: Any) -> None:
-        self._open(run_id, prompts[0])
+        self._open(run_id, ModelCall(prompts[0]))
 
     def on_llm_error(self, error: BaseException, *, run_id: UUID, **_: Any) -> None:
         self._close(run_id)
 
-    def _open(self, run_id: UUID, prompt: ModelPrompt) -> None:
+    def _open(self, run_id: UUID, asked: ModelCall) -> None:
         with self._lock:
-            self._runs[run_id] = OpenCall(prompt)
+            self._runs[run_id] = OpenCall(asked)
             if len(self._runs) > MAX_OPEN_RUNS:
                 self._runs.popitem(last=False)
 
     def _close(self, run_id: UUID) -> OpenCall:
         """A run that was dropped has no prompt, which its verdict will report."""
         with self._lock:
-            return self._runs.pop(run_id, OpenCall(""))
-
-
-class LastCall(RunFollower):
-    """Notes the model call that ended last, within one invocation."""
-
-    run_inline = True
-    call: ModelCall | None = None
-
-    def on_llm_end(self, response: LLMResult, *, run_id: UUID, **_: Any) -> None:
-        self.call = ModelCall(self._close(run_id).prompt, reply_of(response.generations[0][0]))
-
-
-def reply_of(generation: Generation) -> str | BaseMessage:
-    return generation.message if isinstance(generation, ChatGeneration) else generation.text
+            return self._runs.pop(run_id, OpenCall(ModelCall("")))
