@@ -22,7 +22,7 @@ from benchmarks.accuracy.parts import fit_parts, held_out_parts
 from benchmarks.accuracy.prompting import brief_prompt
 from benchmarks.accuracy.store import Part, Store
 from benchmarks.data import matches_reference, questions_outside_test_set
-from benchmarks.journal import run_resumably
+from benchmarks.resuming import run_resumably
 from benchmarks.speed import __main__ as speed
 from benchmarks.timing import peak_bytes
 from epgs_guard import Calibration

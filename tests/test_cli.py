@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -7,7 +8,7 @@ from typer.testing import CliRunner
 from epgs_guard import Verdict
 from epgs_guard.cli import app
 from epgs_guard.cli.demo import EXAMPLES
-from tests.support import JAWS, PLAINLY_WRONG, SMOL, assert_same_scores, run_command
+from tests.support import JAWS, PLAINLY_WRONG, SMOL, TOOLS, assert_same_scores, run_command
 
 RED_UNDERLINE = "\x1b[1;4;31m"
 
@@ -52,3 +53,12 @@ def test_demo():
 def test_help_does_not_wait_for_torch():
     code = "import sys, epgs_guard.cli; print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
+
+
+def test_check_takes_tools_as_json(model_folder):
+    def nll(*options):
+        result = run_command("check", *JAWS, "--model", model_folder, "--json", *options)
+        return json.loads(result.stdout)["signals"]["nll"]
+
+    assert nll() != nll("--tools", json.dumps(TOOLS))
+    assert "takes JSON" in run_command("check", *JAWS, "--template-arguments", "{").stderr

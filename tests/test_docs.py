@@ -112,6 +112,14 @@ def test_snippets_run(page, medium, tiny_detector, model_folder, monkeypatch, tm
             getattr(newcomer, language)(code)
 
 
+def test_the_readmes_first_example_runs_on_the_model_that_it_names(capsys):
+    snippets = SNIPPET.findall((ROOT / "README.md").read_text())
+    names = {}
+    exec(next(code for language, code in snippets if language == "python"), names)
+    assert names["detector"].calibration.info.name == DEFAULT_MODEL.partition("/")[2]
+    assert 0 < float(capsys.readouterr().out) < names["detector"].calibration.info.threshold
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     targets = re.findall(r'(?:\]\(|src=")(?!http)([^)#"]+)', page.read_text())

@@ -11,9 +11,9 @@ from epgs_guard.integrations.ray.cluster import _connected, _pool
 from filelock import FileLock
 from pyarrow.parquet import write_table
 
-from epgs_guard import SettingsError, Verdict
+from epgs_guard import CheckError, EPGSDetector, SettingsError, Verdict
 from tests.serving import wait_until
-from tests.support import JAWS, PAIRS, PROGRAM, assert_same_scores, run_command
+from tests.support import JAWS, PAIRS, PROGRAM, TOOLS, assert_same_scores, run_command
 
 
 def rows_for(count):
@@ -131,6 +131,102 @@ def test_a_scan_goes_on_only_with_the_same_rows_and_options(scan, log, output, t
     assert_is_scan_of(output, rows_for(7), tiny_detector)
 
 
+@pytest.mark.parametrize("name", ["out.jsonl", "out.csv"])
+def test_an_output_stays_until_a_new_one_replaces_it(scan, log, tmp_path, monkeypatch, name):
+    output = tmp_path / name
+    scan(log, "-o", output)
+    before = output.read_bytes()
+    write_log(log, rows_for(70)[::-1])
+    assert run_command("scan", log, "-o", output, "--overwrite", "--model", tmp_path).exit_code == 2
+    assert output.read_bytes() == before
+
+    def fails_on_the_second(self, prompts, **others):
+        if len(prompts) < 64:
+            raise CheckError("The power failed.")
+        return check_batch(self, prompts, **others)
+
+    check_batch = EPGSDetector.check_batch
+    with monkeypatch.context() as patch:
+        patch.setattr(EPGSDetector, "check_batch", fails_on_the_second)
+        assert scan(log, "-o", output, "--overwrite").exit_code == 2
+    assert output.read_bytes() == before
+    assert "of 70 rows" in scan(log, "-o", output).stdout
+    assert lines_in(output) == 70 + name.endswith("csv")
+    assert not list(tmp_path.glob(f".*{name}.jsonl*"))
+
+
+@pytest.mark.parametrize("change", ["cut", "rewritten"])
+def test_a_log_that_shrinks_during_a_scan_is_an_error(scan, log, output, monkeypatch, change):
+    rows = [row | {"note": "x" * 500} for row in rows_for(200)]
+    whole, check_batch = write_log(log, rows).read_bytes(), EPGSDetector.check_batch
+
+    def changing_the_log(self, **batch):
+        half = len(whole) // 2
+        log.write_bytes(
+            whole[:half] + (b"" if change == "cut" else whole[half:].replace(b"x", b"y"))
+        )
+        return check_batch(self, **batch)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(EPGSDetector, "check_batch", changing_the_log)
+        result = scan(log)
+    assert (result.exit_code, "cut or rewritten" in result.stderr) == (2, True)
+    assert results_in(output)[0] == rows[:64]
+    log.write_bytes(whole)
+    assert (scan(log).exit_code, results_in(output)[0]) == (0, rows)
+
+
+@pytest.mark.parametrize(
+    ("name", "start", "rest", "waits"),
+    [
+        (
+            "log.jsonl",
+            '{"prompt": "Who?", "answer": "Ann"}\n{"prompt": "Where?", "ans',
+            'wer": "Oslo"}\n',
+            True,
+        ),
+        ("log.csv", 'prompt,answer\nWho?,Ann\nWhere?,"Os', 'lo"\n', True),
+        ("log.csv", "prompt,answer\nWho?,Ann\nWhere?,Os", "lo\n", False),
+    ],
+)
+def test_a_half_written_line_is_checked_once_it_is_whole(
+    scan, tmp_path, output, name, start, rest, waits
+):
+    (log := tmp_path / name).write_text(start)
+    result = scan(log)
+    assert (result.exit_code, "waits for the next run" in result.stdout) == (0, waits)
+    log.write_text(start + rest)
+    assert scan(log).exit_code == 0
+    assert [verdict.answer for verdict in results_in(output)[1]] == ["Ann", "Oslo"]
+
+
+def test_rows_of_real_conversations(scan, log, output, tiny_detector):
+    asked = {"role": "user", "content": JAWS[0]}
+    replies = [
+        {"content": JAWS[1], "reasoning_content": "Maybe Lucas."},
+        {"content": None, "tool_calls": [{"function": {"name": "weather", "arguments": "{}"}}]},
+        {"content": None, "refusal": "No."},
+        {"content": [{"type": "text", "text": "This one."}, {"type": "image_url"}]},
+    ]
+    rows = [
+        {"messages": [asked, {"role": "assistant"} | reply], "tools": TOOLS} for reply in replies
+    ]
+    cut = {"prompt": JAWS[0], "answer": "Ann Le", "finish_reason": "length", "tools": ["search"]}
+    scan(write_log(log, [*rows, cut]))
+    first, *others, last = results_in(output)[1]
+    assert_same_scores(first, tiny_detector.check(JAWS[0], replies[0], tools=TOOLS))
+    assert [verdict.kind for verdict in others] == ["no_claims", "abstained", "error"]
+    assert [span.text for span in last.spans] == ["Ann"]
+
+
+def test_a_ray_that_cannot_be_kept_quiet_is_not_started(monkeypatch):
+    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # Ray reads it on import.
+    monkeypatch.delattr("ray._private.node.Node.start_api_server")
+    monkeypatch.setattr("ray.init", lambda *_, **__: pytest.fail("Ray was started."))
+    with pytest.raises(CheckError, match="cloud metadata"), _connected("local"):
+        pass
+
+
 def test_a_file_without_a_good_row_is_refused_before_loading(log, output):
     result = run_command("scan", log, "--answer-column", "reply", "--model", "not/loaded")
     assert (result.exit_code, "no 'reply' among 'id'" in result.stderr) == (2, True)
@@ -171,7 +267,8 @@ def test_the_actor_serves_a_users_own_pipeline(model_folder, tiny_detector):
     from epgs_guard.integrations.ray import CheckActor
 
     chat = [{"role": "user", "content": JAWS[0]}]
-    rows = [{"id": 1, "chat": chat, "answer": JAWS[1]}, {"id": 2, "chat": chat, "answer": ""}]
+    answers = {1: JAWS[1], 2: ""}
+    rows = [{"id": n, "chat": chat, "answer": text, "tools": TOOLS} for n, text in answers.items()]
     with _connected("local") as ray:
         checked = ray.data.from_items(rows, override_num_blocks=1).map_batches(
             CheckActor,
@@ -185,7 +282,7 @@ def test_the_actor_serves_a_users_own_pipeline(model_folder, tiny_detector):
         verdicts = {
             r["id"]: Verdict.model_validate_json(r["epgs_guard"]) for r in checked.take_all()
         }
-    assert_same_scores(verdicts[1], tiny_detector.check(*JAWS))
+    assert_same_scores(verdicts[1], tiny_detector.check(*JAWS, tools=TOOLS))
     assert verdicts[2].kind == "error"
 
 

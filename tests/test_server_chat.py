@@ -5,12 +5,14 @@ import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import httpx
 import openai
 import pytest
 
 from epgs_guard import EPGSDetector, Verdict
-from tests.serving import MODEL, Turnstile, client_for, metric, serving, wait_until
-from tests.support import assert_same_scores, tiny_model
+from tests import templates
+from tests.serving import MODEL, Turnstile, client_for, metric, post_check, serving, wait_until
+from tests.support import TOOLS, assert_same_scores, texts, tiny_model
 
 MESSAGES = [{"role": "user", "content": "What is the capital of France?"}]
 
@@ -144,11 +146,13 @@ def test_an_upstream_that_stalls_and_then_is_gone(tiny_detector, tokenizer):
 
 
 @contextmanager
-def replying(status, body):
+def replying(status, body, headers=()):
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             self.rfile.read(int(self.headers["Content-Length"]))
             self.send_response(status)
+            for header in headers:
+                self.send_header(*header)
             self.end_headers()
             self.wfile.write(body.encode())
 
@@ -184,3 +188,81 @@ def test_a_tool_call_passes_through_without_claims(tiny_detector):
         reply = ask(front)
     assert reply.choices[0].message.tool_calls[0].function.name == "f"
     assert reply.epgs_guard["kind"] == "no_claims"
+
+
+def through_the_proxy(detector, deltas, reason="stop", **request):
+    """The events that a client gets of an upstream's stream."""
+    chunks = [{"choices": [{"delta": delta}]} for delta in deltas]
+    chunks += [{"choices": [{"finish_reason": reason}]}, {"usage": {"total_tokens": 3}}]
+    body = "".join(f"data: {json.dumps(chunk)}\r\n\r\ndata:\n\n: ping\n\n" for chunk in chunks)
+    with replying(200, body) as upstream, serving(detector, upstream=upstream) as front:
+        request = {"messages": MESSAGES, "stream": True} | request
+        reply = httpx.post(f"{front}/v1/chat/completions", json=request, timeout=60)
+    *events, done = (event.removeprefix("data: ") for event in reply.text.split("\n\n")[:-1])
+    events = list(map(json.loads, events))
+    verdict = Verdict(**events[-2].pop("epgs_guard"))
+    assert (events, done) == (chunks, "[DONE]")
+    return verdict
+
+
+@pytest.mark.parametrize(
+    ("deltas", "reason", "kind", "scored"),
+    [
+        (
+            [{"content": [{"type": "text", "text": "Os"}]}, {"content": "lo"}],
+            "stop",
+            None,
+            ["Oslo"],
+        ),
+        ([{"content": "Oslo, in Nor"}], "length", None, ["Oslo"]),
+        ([{"tool_calls": {"index": 0, "function": {"name": "f"}}}], "tool_calls", "no_claims", []),
+        ([{"function_call": {"name": "f"}}], "function_call", "no_claims", []),
+        ([{"refusal": "Not "}, {"content": None, "refusal": "this."}], "stop", "abstained", []),
+        ([{"content": [{"type": "image_url"}]}], "stop", "error", []),
+    ],
+)
+def test_an_upstreams_stream_arrives_whole(tiny_detector, deltas, reason, kind, scored):
+    verdict = through_the_proxy(tiny_detector, deltas, reason)
+    assert (texts(verdict), verdict.kind) == (scored, kind or verdict.kind)
+
+
+@pytest.fixture(scope="module")
+def thinking(tokenizer):
+    model = tiny_model(vocab_size=49152 + 64)
+    return EPGSDetector(model, templates.with_template(tokenizer, "qwen3_5_think"))
+
+
+@pytest.mark.parametrize("arguments", [{}, {"enable_thinking": False}])
+def test_a_requests_tools_and_template_arguments_reach_the_template(thinking, arguments):
+    answer = {"content": "Oslo", "reasoning_content": "Not Rome."}
+    options = {"tools": TOOLS, "template_arguments": arguments}
+    expected = thinking.check(MESSAGES, answer, **options)
+    deltas = [{"reasoning_content": "Not "}, {"reasoning_content": "Rome."}, {"content": "Oslo"}]
+    proxied = through_the_proxy(thinking, deltas, tools=TOOLS, chat_template_kwargs=arguments)
+    assert_same_scores(proxied, expected)
+    with serving(thinking) as url:
+        item = {"prompt": MESSAGES, "answer": answer}
+        own, bare = post_check(url, [item | options, item]).json()["epgs_guard"]
+        written = ask(url, max_tokens=2, extra_body={"chat_template_kwargs": arguments})
+    assert_same_scores(Verdict(**own), expected)
+    assert_same_scores(Verdict(**bare), thinking.check(MESSAGES, answer))
+    assert written.usage.prompt_tokens == thinking.count_tokens(
+        MESSAGES, template_arguments=arguments
+    )
+
+
+def test_a_client_cannot_bring_its_own_template(tiny_detector):
+    arguments = {"chat_template": "{{ 1 }}"}
+    verdict = through_the_proxy(
+        tiny_detector, [{"content": "Oslo"}], chat_template_kwargs=arguments
+    )
+    assert (verdict.answer, "cannot set 'chat_template'" in verdict.error) == ("Oslo", True)
+
+
+@pytest.mark.parametrize("status", [429, 503])
+def test_an_upstreams_wait_is_passed_on(tiny_detector, status):
+    with replying(status, "", [("Retry-After", "30")]) as upstream:
+        with serving(tiny_detector, upstream=upstream) as front:
+            with pytest.raises(openai.APIStatusError) as caught:
+                ask(front)
+    assert caught.value.response.headers["retry-after"] == "30"

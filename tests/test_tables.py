@@ -1,12 +1,15 @@
 """Files as users save them."""
 
 import json
+from operator import itemgetter
 
 import pyarrow
 import pytest
 from pyarrow.parquet import write_table
 
 from epgs_guard import InputError
+from epgs_guard.inputs.prompts import read_prompt
+from epgs_guard.inputs.replies import Reply, read_reply
 from epgs_guard.scan.tables.table import Table
 
 EXPECTED = [("Where, then?", "Łódź; or Oslo"), ("When?", "1969")]
@@ -19,7 +22,7 @@ def table_of(tmp_path, name, text, **options):
 
 
 def pairs(table):
-    return [table.exchange(record)[:2] for record in table.records()]
+    return [table.case(record)[:2] for record in table.records()]
 
 
 @pytest.mark.parametrize(
@@ -63,9 +66,11 @@ def test_chat_logs_in_every_format(tmp_path):
         table_of(tmp_path, "a.jsonl", "\n".join(map(json.dumps, rows))),
         table_of(tmp_path, "a.csv", f"messages\n{cells}"),
     ):
-        assert list(map(table.exchange, table.records())) == [
-            (CHAT[:1], "Oslo", False),
-            (CHAT[:1], "", True),
+        cases = list(map(table.case, table.records()))
+        assert [read_prompt(case.prompt, False).content for case in cases] == [CHAT[:1]] * 2
+        assert [read_reply(case.answer) for case in cases] == [
+            Reply("Oslo"),
+            Reply("", unscored="no_claims"),
         ]
 
 
@@ -89,8 +94,8 @@ def test_a_bad_row_names_its_cause_and_spares_the_next(tmp_path, name, bad, caus
     table = table_of(tmp_path, name, b"\n".join([head, bad, good]))
     first, second = table.records()
     with pytest.raises(InputError, match=cause):
-        table.exchange(first)
-    assert (first.number, second.number, table.exchange(second)[:2]) == (2, 3, EXPECTED[1])
+        table.case(first)
+    assert (first.number, second.number, table.case(second)[:2]) == (2, 3, EXPECTED[1])
 
 
 @pytest.mark.parametrize(
@@ -120,7 +125,7 @@ def test_labels_and_references(tmp_path):
     )
     table = table_of(tmp_path, "a.csv", text)
     *good, bad = table.records()
-    assert [tuple(table.example(record).values())[1:] for record in good] == [
+    assert list(map(itemgetter("answer", "correct", "answers"), map(table.example, good))) == [
         ("x", True, []),
         ("x", False, []),
         (None, None, ["7", "8"]),

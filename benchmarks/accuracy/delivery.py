@@ -13,7 +13,7 @@ import typer
 from benchmarks.accuracy.figures import share_of
 from benchmarks.accuracy.prompting import brief_prompt
 from benchmarks.data import DATA, RUNS, Row, matches_reference, read_rows
-from benchmarks.journal import run_resumably
+from benchmarks.resuming import run_resumably
 from epgs_guard import EPGSDetector, Regenerate, Verdict
 
 THRESHOLDS = (0.2, 0.1, 0.05)

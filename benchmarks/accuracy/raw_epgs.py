@@ -11,7 +11,7 @@ import typer
 from benchmarks.accuracy.figures import report
 from benchmarks.accuracy.held_out import MODEL
 from benchmarks.data import DATA, RUNS, Row, read_rows
-from benchmarks.journal import run_resumably
+from benchmarks.resuming import run_resumably
 from epgs_guard import EPGSDetector
 from epgs_guard.engine.loading import load
 

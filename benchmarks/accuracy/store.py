@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from benchmarks.accuracy.answering import answer_greedily
 from benchmarks.data import Row
-from benchmarks.journal import run_resumably
+from benchmarks.resuming import run_resumably
 from epgs_guard.engine.loading import load
 from epgs_guard.errors import EmptyAnswerError
 from epgs_guard.inputs.items import Item

@@ -5,9 +5,9 @@ from functools import cache, partial
 from pathlib import Path
 
 from benchmarks.data import Row
-from benchmarks.journal import Journal, Work
 from benchmarks.reproduce.lab import ANSWER_TEMPERATURE, Lab
 from benchmarks.reproduce.labels import labels
+from benchmarks.resuming import Stored, Work
 from epgs_guard.digests import digest
 from epgs_guard.risk.shipped import HEADS
 
@@ -18,12 +18,12 @@ class Study:
     def __init__(self, lab: Lab, folder: Path) -> None:
         self.lab = lab
         self._folder = folder
-        self._journals: dict[str, Journal] = {}
+        self._measures: dict[str, Stored] = {}
 
     def stored(self, name: str, rows: Sequence[Row], work: Work) -> list[Row]:
-        if name not in self._journals:
-            self._journals[name] = Journal(self._folder / f"{name}.jsonl")
-        return self._journals[name].complete(rows, work)
+        if name not in self._measures:
+            self._measures[name] = Stored(self._folder / f"{name}.jsonl")
+        return self._measures[name].complete(rows, work)
 
     def answered(self, rows: Sequence[Row], temperature: float = ANSWER_TEMPERATURE) -> list[Row]:
         """With the model's answer, its labels, and the paper's score for it."""

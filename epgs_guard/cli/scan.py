@@ -19,7 +19,7 @@ from epgs_guard.cli.common import (
 )
 from epgs_guard.errors import SettingsError
 from epgs_guard.files import require_distinct
-from epgs_guard.scan.job import Pair, Scan, run_with
+from epgs_guard.scan.job import Batch, Scan
 from epgs_guard.scan.tables.table import Table
 from epgs_guard.verdict import Verdict
 
@@ -81,9 +81,10 @@ def scan(
         require_distinct(options.calibration, output, report)
         given["calibration"] = Calibration.load(options.calibration)  # Ray sends it along.
 
-    def runner(batches: Iterable[list[Pair]]) -> Iterator[list[Verdict]]:
+    def runner(batches: Iterable[Batch]) -> Iterator[list[Verdict]]:
         if not ray:
-            return run_with(options.load(), batches)
+            detector = options.load()
+            return (detector.check_batch(**batch) for batch in batches)
         from epgs_guard.integrations.ray import run_on_ray
 
         verdicts: Iterator[list[Verdict]] = run_on_ray(batches, ray, actors, given)

@@ -10,7 +10,8 @@ from jinja2 import Environment, PackageLoader
 
 from epgs_guard.files import replacing
 from epgs_guard.inputs.prompts import read_prompt
-from epgs_guard.scan.journal import Journal
+from epgs_guard.scan.output import Output
+from epgs_guard.scan.snapshot import Snapshot
 from epgs_guard.scan.tables.records import Record
 from epgs_guard.scan.tables.table import Table
 from epgs_guard.scan.tally import Tally
@@ -28,13 +29,15 @@ class Entry(NamedTuple):
     verdict: Verdict
 
 
-def write_report(table: Table, journal: Journal, tally: Tally, path: Path) -> None:
+def write_report(
+    table: Table, snapshot: Snapshot, output: Output, tally: Tally, path: Path
+) -> None:
     def results() -> Iterator[tuple[Record, Verdict]]:
-        return zip(table.records(), (verdict for _, verdict in journal.rows()), strict=False)
+        return zip(snapshot.records(), (verdict for _, verdict in output.rows()), strict=False)
 
     scored = (result for result in results() if result[1].risk is not None)
     riskiest = heapq.nlargest(RISKIEST_SHOWN, scored, key=lambda result: result[1].risk or 0)
-    errors = (verdict.error for _, verdict in journal.rows() if verdict.error)
+    errors = (verdict.error for _, verdict in output.rows() if verdict.error)
     templates = Environment(loader=PackageLoader(__package__, "."), autoescape=True)
     page = templates.get_template("report.html").render(
         name=table.path.name,
@@ -47,7 +50,7 @@ def write_report(table: Table, journal: Journal, tally: Tally, path: Path) -> No
 
 
 def _entry(table: Table, record: Record, verdict: Verdict) -> Entry:
-    question = read_prompt(table.exchange(record).prompt, string_is_user_turn=False).text
+    question = read_prompt(table.case(record).prompt, string_is_user_turn=False).text
     if len(question) > PROMPT_CHARACTERS:
         question = "…" + question[-PROMPT_CHARACTERS:]
     pieces: list[tuple[str, Span | None]] = []

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 from epgs_guard.files import replacing
-from epgs_guard.scan.journal import Journal
+from epgs_guard.scan.output import Output
 from epgs_guard.verdict import KEY, Verdict
 
 _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@＝＋－＠]")
@@ -14,8 +14,8 @@ _NUMBER = re.compile(r"[+-]?\d+([.,]\d+)?")
 _ADDED = [f"{KEY}.{name}" for name in ("kind", "flagged", "risk", "epgs", "doubtful", "error")]
 
 
-def write_spreadsheet(journal: Journal, path: Path) -> None:
-    found = {name: None for fields, _ in journal.rows() for name in fields}
+def write_spreadsheet(output: Output, path: Path) -> None:
+    found = {name: None for fields, _ in output.rows() for name in fields}
     names = [name for name in found if name not in _ADDED]
     # Excel reads UTF-8 only after a byte order mark.
     with (
@@ -24,7 +24,7 @@ def write_spreadsheet(journal: Journal, path: Path) -> None:
     ):
         writer = csv.writer(file, delimiter="\t" if path.suffix.lower() == ".tsv" else ",")
         writer.writerow(map(_cell, [*names, *_ADDED]))
-        for fields, verdict in journal.rows():
+        for fields, verdict in output.rows():
             writer.writerow(map(_cell, [*map(fields.get, names), *_added(verdict)]))
 
 

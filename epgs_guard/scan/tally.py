@@ -10,6 +10,7 @@ from epgs_guard.verdict import Verdict
 class Tally:
     kinds: Counter[str] = field(default_factory=Counter)
     flagged: int = 0  # rows that were not checked count too
+    unfinished_line: int | None = None
 
     @property
     def rows(self) -> int:
@@ -21,4 +22,7 @@ class Tally:
 
     def __str__(self) -> str:
         kinds = ", ".join(f"{count:,} {kind}" for kind, count in self.kinds.most_common())
-        return f"{self.flagged:,} of {self.rows:,} rows are flagged. Kinds: {kinds}."
+        counts = f"{self.flagged:,} of {self.rows:,} rows are flagged. Kinds: {kinds}."
+        if line := self.unfinished_line:
+            return f"{counts} Line {line:,} is half written, and waits for the next run."
+        return counts

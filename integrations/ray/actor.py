@@ -34,18 +34,20 @@ class CheckActor:
                 f"There is no column {missing[0]!r} among {list(batch)}. "
                 "Name yours with prompt_column= and answer_column=."
             )
-        prompts, answers = ([_plain(cell) for cell in batch[column]] for column in self._columns)
-        return {**batch, KEY: _as_json(self.detector.check_batch(prompts, answers))}
+        prompts, answers = (list(map(_plain, batch[column])) for column in self._columns)
+        own: dict[str, Any] = {}
+        if "tools" in batch:
+            own["tools"] = [_schemas(_plain(cell)) for cell in batch["tools"]]
+        if "template_arguments" in batch:
+            own["template_arguments"] = list(map(_plain, batch["template_arguments"]))
+        return {**batch, KEY: _as_json(self.detector.check_batch(prompts, answers, **own))}
 
 
 class PackedBatchActor(CheckActor):
     """For a scan, whose prompts have no one column type: a row is a whole batch, as JSON."""
 
     def __call__(self, batch: Mapping[str, Any]) -> dict[str, Any]:
-        checked = (
-            self.detector.check_batch([p for p, _ in pairs], [a for _, a in pairs])
-            for pairs in map(json.loads, batch["pairs"])
-        )
+        checked = (self.detector.check_batch(**json.loads(text)) for text in batch["arguments"])
         return {
             KEY: np.array(["\n".join(_as_json(verdicts)) for verdicts in checked], dtype=object)
         }
@@ -55,5 +57,14 @@ def _as_json(verdicts: list[Verdict]) -> np.ndarray:
     return np.array([verdict.model_dump_json() for verdict in verdicts], dtype=object)
 
 
+def _schemas(tools: Any) -> Any:
+    """A column of that name may also hold something else, such as the tools that were used."""
+    return tools if isinstance(tools, list) and all(isinstance(t, dict) for t in tools) else None
+
+
 def _plain(cell: Any) -> Any:
-    return cell.tolist() if isinstance(cell, np.ndarray | np.generic) else cell
+    """Without numpy's types, and without the empty keys that Arrow adds to give rows one type."""
+    cell = cell.tolist() if isinstance(cell, np.ndarray | np.generic) else cell
+    if isinstance(cell, dict):
+        return {k: _plain(v) for k, v in cell.items() if v is not None or k == "content"}
+    return list(map(_plain, cell)) if isinstance(cell, list) else cell

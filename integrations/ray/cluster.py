@@ -4,9 +4,9 @@ import json
 import logging
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from importlib import import_module
 from typing import Any
-from unittest.mock import patch
 
 import pyarrow
 
@@ -19,15 +19,18 @@ LOCAL = "local"
 
 
 def run_on_ray(
-    batches: Iterable[Sequence[tuple[Any, Any]]],
+    batches: Iterable[Mapping[str, Any]],
     address: str,
     actors: int | None,
     detector_options: Mapping[str, Any],
 ) -> Iterator[list[Verdict]]:
-    """Each batch's verdicts, in order. Without `actors`, one for each GPU or else each machine."""
+    """The verdicts for each set of `check_batch`'s arguments, in order.
+
+    Without `actors`, there is one for each GPU, or else for each machine.
+    """
     with _connected(address) as ray:
         # Blocks wait in Ray's object store, which spills to disk.
-        packed = (pyarrow.table({"pairs": [_as_json(batch)]}) for batch in batches)
+        packed = (pyarrow.table({"arguments": [_as_json(batch)]}) for batch in batches)
         dataset = ray.data.from_arrow_refs([ray.put(table) for table in packed])
         dataset.context.execution_options.preserve_order = True
         dataset.context.enable_progress_bars = False
@@ -49,7 +52,7 @@ def run_on_ray(
             raise CheckError(f"Ray failed. Run again to resume. {error}") from error
 
 
-def _as_json(batch: Sequence[tuple[Any, Any]]) -> str:
+def _as_json(batch: Mapping[str, Any]) -> str:
     """What JSON cannot hold is no text either. As null, it still gets its error verdict."""
     return json.dumps(batch, default=lambda _: None)
 
@@ -79,9 +82,7 @@ def _connected(address: str) -> Iterator[Any]:
         import ray
         import ray.data
     logging.getLogger("ray.data").setLevel(logging.ERROR)
-    # Even without a dashboard or usage statistics, Ray's API server would ask the metadata
-    # addresses of three clouds where it runs. A scan needs no such server.
-    with patch("ray._private.node.Node.start_api_server", create=True):
+    with _without_api_server(ray) if address == LOCAL else nullcontext():
         try:
             ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
         except (ConnectionError, ValueError) as error:
@@ -90,3 +91,28 @@ def _connected(address: str) -> Iterator[Any]:
         yield ray
     finally:
         ray.shutdown()
+
+
+@contextmanager
+def _without_api_server(ray: Any) -> Iterator[None]:
+    """Even without a dashboard or usage statistics, that server asks three clouds' metadata
+    addresses where it runs. A scan needs none, but Ray has no option to leave it out.
+    """
+    changed = CheckError(
+        f"Ray {ray.__version__} cannot be kept from querying cloud metadata addresses. Install "
+        "an earlier Ray, or start a cluster yourself and pass --ray HOST:PORT."
+    )
+    try:
+        node = import_module("ray._private.node").Node
+        original = node.start_api_server
+    except (ImportError, AttributeError) as error:
+        raise changed from error
+    skipped: list[bool] = []
+    node.start_api_server = lambda *_, **__: skipped.append(True)
+    try:
+        yield
+    finally:
+        node.start_api_server = original
+    if not skipped:
+        ray.shutdown()
+        raise changed

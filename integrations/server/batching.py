@@ -26,8 +26,11 @@ LINGER_SECONDS = 0.005
 class CheckItem(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", strict=True)
 
-    prompt: Any  # the detector has the clearer errors for it
-    answer: str
+    # The detector has the clearer errors for these.
+    prompt: Any
+    answer: Any
+    tools: Any = None
+    template_arguments: Any = None
     chat: bool | None = None
 
 
@@ -94,8 +97,14 @@ class Batcher:
         return batch
 
     def _check(self, items: Sequence[CheckItem]) -> list[Verdict]:
-        prompts, answers = [item.prompt for item in items], [item.answer for item in items]
+        answers = [item.answer for item in items]
         try:
-            return self._detector.check_batch(prompts, answers, chat=items[0].chat)
+            return self._detector.check_batch(
+                [item.prompt for item in items],
+                answers,
+                chat=items[0].chat,
+                tools=[item.tools or None for item in items],
+                template_arguments=[item.template_arguments for item in items],
+            )
         except Exception as error:  # The worker must live on, and every caller must hear back.
             return [self._detector.not_checked(answer, error) for answer in answers]

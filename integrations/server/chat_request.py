@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+from .batching import CheckItem
 from .errors import ApiError
 
 Stop = Annotated[str, Field(min_length=1, max_length=256)]
@@ -19,6 +20,21 @@ _IDLE = {
     "tool_choice": "none",
     "store": False,
 }
+
+# What servers such as vLLM hand to the chat template, besides `chat_template_kwargs`.
+_FOR_THE_TEMPLATE = ("documents", "enable_thinking", "reasoning_effort")
+
+
+def item_of(body: dict[str, Any], answer: object) -> CheckItem:
+    """The check of an answer to this request for a chat completion."""
+    arguments = {name: body[name] for name in _FOR_THE_TEMPLATE if body.get(name) not in (None, [])}
+    given = body.get("chat_template_kwargs") or {}
+    return CheckItem(
+        prompt=body.get("messages"),
+        answer=answer,
+        tools=body.get("tools") or body.get("functions"),
+        template_arguments=arguments | given if isinstance(given, dict) else given,
+    )
 
 
 class Strict(BaseModel):
@@ -42,6 +58,10 @@ class ChatRequest(Strict):
     n: Literal[1] = 1
     seed: int | None = None
     user: str | None = None
+    chat_template_kwargs: dict[str, Any] = {}
+    documents: list[dict[str, Any]] = []
+    enable_thinking: bool | None = None
+    reasoning_effort: str | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -51,13 +71,6 @@ class ChatRequest(Strict):
     @property
     def stops(self) -> list[str]:
         return [self.stop] if isinstance(self.stop, str) else self.stop
-
-    @property
-    def prompt(self) -> list[dict[str, Any]]:
-        """Chat templates know the developer's role by its older name."""
-        return [
-            m | {"role": "system"} if m.get("role") == "developer" else m for m in self.messages
-        ]
 
     def sampling(self) -> dict[str, Any]:
         """Arguments for `generate`. Without any, the model's own defaults hold."""

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel, ConfigDict
 
-from epgs_guard import EPGSError, InputError, InputTooLongError, Verdict
+from epgs_guard import InputError, InputTooLongError, Verdict
 from epgs_guard.extending import KEY
 
 from .batching import Batcher, CheckItem
@@ -41,15 +41,15 @@ class Checks:
             return {KEY: list(map(self._metrics.entry, verdicts))}
         return {KEY: self._metrics.entry(await self._one(CheckItem.model_validate(body)))}
 
-    async def of_answer(self, messages: object, answer: str) -> Verdict:
+    async def of_answer(self, item: CheckItem) -> Verdict:
         """Never raises, since the client would lose an answer that is already paid for."""
         try:
-            return await self._one(CheckItem(prompt=messages, answer=answer))
-        except EPGSError as error:
-            return self._detector.not_checked(answer, error)
+            return await self._one(item)
+        except Exception as error:
+            return self._detector.not_checked(item.answer, error)
 
     def count_tokens(self, item: CheckItem) -> int:
-        tokens = self._detector.count_tokens(item.prompt, item.answer, chat=item.chat)
+        tokens = self._detector.count_tokens(**dict(item))
         if tokens > self.max_tokens:
             raise InputTooLongError(
                 f"The input has {tokens:,} tokens, but this server takes {self.max_tokens:,}. "

@@ -16,6 +16,7 @@ class ApiError(EPGSError):
     def __init__(self, status: int, code: str, message: str, param: str | None = None) -> None:
         super().__init__(message)
         self.status, self.code, self.param = status, code, param
+        self.retry_after: str | None = None  # as an upstream asked
 
     @classmethod
     def of(cls, error: Exception) -> "ApiError":
@@ -45,8 +46,9 @@ class ApiError(EPGSError):
         }
 
     def response(self) -> JSONResponse:
-        headers = {
-            429: {"Retry-After": str(RETRY_AFTER_SECONDS)},
-            401: {"WWW-Authenticate": "Bearer"},
-        }
-        return JSONResponse(self.body, self.status, headers.get(self.status))
+        headers = {"WWW-Authenticate": "Bearer"} if self.status == 401 else {}
+        if self.status == 429:
+            headers["Retry-After"] = str(RETRY_AFTER_SECONDS)
+        if self.retry_after and self.retry_after.isascii():
+            headers["Retry-After"] = self.retry_after
+        return JSONResponse(self.body, self.status, headers)

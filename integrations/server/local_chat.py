@@ -10,9 +10,8 @@ from uuid import uuid4
 from epgs_guard import InputTooLongError
 from epgs_guard.extending import KEY
 
-from .batching import CheckItem
 from .chat import Json
-from .chat_request import ChatRequest
+from .chat_request import ChatRequest, item_of
 from .checks import Checks
 from .errors import ApiError
 from .metrics import Metrics
@@ -52,11 +51,12 @@ class LocalChat:
     async def stream(self, body: Json) -> AsyncGenerator[Json, None]:
         request = ChatRequest.model_validate(body)
         self._require_model(request.model)
-        asked = CheckItem(prompt=request.prompt, answer="")
+        asked = item_of(body, answer="")
         prompt_tokens = await asyncio.to_thread(self._checks.count_tokens, asked)
         limit, written = self._limit(request, prompt_tokens), _Written()
         chunks = self._detector.astream(
-            request.prompt,
+            asked.prompt,
+            template_arguments=asked.template_arguments,
             max_new_tokens=limit,
             stopping_criteria=[written],
             stop_strings=request.stops or None,
@@ -81,9 +81,12 @@ class LocalChat:
                     yield event({"content": text[sent:safe]})
                     sent = safe
         has_ended = sent < len(text) or written.count < limit or written.last in self._end_ids()
-        if verdict is None or sent < len(text):  # The verdict must be on what was delivered.
-            verdict = await self._checks.of_answer(request.prompt, text[:sent])
-        yield event({}, "stop" if has_ended else "length") | {KEY: self._metrics.entry(verdict)}
+        reason = "stop" if has_ended else "length"
+        # The verdict must be on what was delivered, and as a client's own check would have it.
+        if verdict is None or sent < len(text) or not (has_ended or verdict.error):
+            answer = {"content": text[:sent], "finish_reason": reason}
+            verdict = await self._checks.of_answer(item_of(body, answer))
+        yield event({}, reason) | {KEY: self._metrics.entry(verdict)}
         if request.stream_options.include_usage:
             usage = {"prompt_tokens": prompt_tokens, "completion_tokens": written.count}
             yield head | {"choices": [], "usage": usage | {"total_tokens": sum(usage.values())}}

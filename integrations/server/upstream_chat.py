@@ -2,39 +2,20 @@
 
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from typing import Any
 
 import httpx
-from pydantic import BaseModel, Field, ValidationError
-from pydantic_core import from_json
 
-from epgs_guard import Verdict
 from epgs_guard.extending import KEY
 
 from .chat import Json
+from .chat_request import item_of
 from .checks import Checks
 from .errors import ApiError
 from .metrics import Metrics
 from .settings import ServerSettings
+from .upstream_reply import StreamedMessage, choice_of, malformed, parse
 
 CONNECT_SECONDS = 5
-
-
-class _Message(BaseModel):
-    content: str | None = None
-    tool_calls: list[Any] | None = None
-
-
-class _Choice(BaseModel):
-    message: _Message | None = None
-    delta: _Message | None = None
-    finish_reason: str | None = None
-
-
-class _Reply(BaseModel):
-    """What we read of a completion or a chunk. The rest is passed on as it came."""
-
-    choices: list[_Choice] = Field(max_length=1)
 
 
 class UpstreamChat:
@@ -51,42 +32,37 @@ class UpstreamChat:
 
     async def models(self) -> Json:
         async with self._calling("GET", "models") as response:
-            return _parse(await response.aread())
+            return parse(await response.aread())
 
     async def complete(self, body: Json) -> Json:
         async with self._calling("POST", "chat/completions", body) as response:
-            reply = _parse(await response.aread())
-        if not (choices := _choices(reply)) or not (message := choices[0].message):
-            raise _malformed()
-        return reply | await self._entry(body, message.content or "", bool(message.tool_calls))
+            reply = parse(await response.aread())
+        if (choice := choice_of(reply)).message is None:
+            raise malformed()
+        return reply | await self._entry(body, choice.message, choice.finish_reason)
 
     async def stream(self, body: Json) -> AsyncGenerator[Json, None]:
-        pieces, calls_tool = [], False
+        message, reason = StreamedMessage(), None
         held: list[Json] = []  # from the chunk that finishes, which is to carry the verdict
         async with self._calling("POST", "chat/completions", body) as response:
             async for data in _events(response):
-                chunk = _parse(data)
+                chunk = parse(data)
                 chunk.pop(KEY, None)
-                choice = next(iter(_choices(chunk)), _Choice())
-                if delta := choice.delta:
-                    pieces.append(delta.content or "")
-                    calls_tool = calls_tool or bool(delta.tool_calls)
-                if held or choice.finish_reason:
+                choice = choice_of(chunk)
+                message.add(choice.delta or {})
+                if reason := reason or choice.finish_reason:
                     held.append(chunk)
                 else:
                     yield chunk
         if not held:
             raise ApiError(502, "upstream_error", "The upstream's answer broke off, unchecked.")
-        held[0] |= await self._entry(body, "".join(pieces), calls_tool)
+        held[0] |= await self._entry(body, message.whole, reason)
         for chunk in held:
             yield chunk
 
-    async def _entry(self, body: Json, answer: str, calls_tool: bool) -> Json:
-        if calls_tool and not answer.strip():
-            verdict = Verdict.unscored(answer)
-        else:
-            verdict = await self._checks.of_answer(body.get("messages"), answer)
-        return {KEY: self._metrics.entry(verdict)}
+    async def _entry(self, body: Json, message: Json, reason: str | None) -> Json:
+        answer = {"message": message, "finish_reason": reason}
+        return {KEY: self._metrics.entry(await self._checks.of_answer(item_of(body, answer)))}
 
     @asynccontextmanager
     async def _calling(
@@ -97,7 +73,9 @@ class UpstreamChat:
         try:
             async with self.client.stream(method, path, json=body) as response:
                 if not response.is_success:
-                    raise await _refusal(response)
+                    refusal = await _refusal(response)
+                    refusal.retry_after = response.headers.get("Retry-After")
+                    raise refusal
                 yield response
         except httpx.TimeoutException as error:
             raise ApiError(504, "upstream_timeout", "The upstream did not answer.") from error
@@ -115,7 +93,8 @@ async def _events(response: httpx.Response) -> AsyncIterator[bytes]:
             if line.startswith(b"data:"):
                 if (data := line[5:].strip()) == b"[DONE]":
                     return
-                yield data
+                if data:  # An empty event only keeps the connection open.
+                    yield data
 
 
 async def _refusal(response: httpx.Response) -> ApiError:
@@ -130,24 +109,3 @@ async def _refusal(response: httpx.Response) -> ApiError:
         code, param = str(error["code"] or "upstream_error"), error["param"]
         return ApiError(status, code, str(error["message"]), param)
     return ApiError(status, "upstream_error", f"{message} {response.text[:1000]}")
-
-
-def _parse(data: bytes) -> Json:
-    with suppress(ValueError):
-        if isinstance(parsed := from_json(data), dict):
-            return parsed
-    raise _malformed()
-
-
-def _choices(reply: Json) -> list[_Choice]:
-    if error := reply.get("error"):
-        message = error.get("message") if isinstance(error, dict) else error
-        raise ApiError(502, "upstream_error", f"The upstream failed: {message}")
-    try:
-        return _Reply.model_validate(reply).choices
-    except ValidationError:
-        raise _malformed() from None
-
-
-def _malformed() -> ApiError:
-    return ApiError(502, "upstream_error", "The upstream's reply is not in OpenAI's format.")

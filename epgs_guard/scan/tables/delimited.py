@@ -27,7 +27,8 @@ def read_delimited(lines: Lines, wanted: Sequence[str]) -> Iterator[Record]:
 
     for number, text, cells in _rows(lines, split):
         if isinstance(cells, str):
-            yield Record.unreadable(number, text, f"The quotation marks do not pair up ({cells}).")
+            problem = f"The quotation marks do not pair up ({cells})."
+            yield Record.unreadable(number, text, problem, begins_well=text.count('"') % 2 == 1)
         elif cells == header or is_filler("".join(cells)):
             continue
         elif "".join(cells[len(names) :]).strip():

@@ -46,7 +46,8 @@ def _read_json(lines: Iterator[tuple[int, str]]) -> Iterator[Record]:
         try:
             fields = json.loads(line)
         except (ValueError, RecursionError) as error:
-            yield Record.unreadable(number, line, f"Not JSON: {getattr(error, 'msg', error)}.")
+            problem = f"Not JSON: {getattr(error, 'msg', error)}."
+            yield Record.unreadable(number, line, problem, begins_well=line.startswith("{"))
             continue
         if isinstance(fields, dict):
             yield Record(number, fields).checked_against(line)

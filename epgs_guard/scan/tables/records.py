@@ -16,10 +16,14 @@ class Record(NamedTuple):
     number: int  # of its first line in a text file, or of its row in Parquet; from 1
     fields: dict[str, Any]
     problem: str | None = None
+    is_unfinished: bool = False  # it begins well, but the file ends within it
 
     @classmethod
-    def unreadable(cls, number: int, text: str, problem: str) -> "Record":
-        return cls(number, {"unreadable_row": text.rstrip("\r\n")}, problem)
+    def unreadable(
+        cls, number: int, text: str, problem: str, begins_well: bool = False
+    ) -> "Record":
+        line = text.rstrip("\r\n")
+        return cls(number, {"unreadable_row": line}, problem, begins_well and line == text)
 
     def checked_against(self, text: str) -> "Record":
         """Bytes that did not decode are kept as surrogates, so that only their row is lost."""

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from epgs_guard.errors import InputError
+from epgs_guard.inputs.replies import text_of
 from epgs_guard.scan.tables.reading import read_table
 from epgs_guard.scan.tables.records import Record, column_key
 from epgs_guard.validation import Validated
@@ -17,10 +18,13 @@ _LABELS = {
 }
 
 
-class Exchange(NamedTuple):
+class Case(NamedTuple):
+    """The arguments of `check`."""
+
     prompt: Any
     answer: Any  # None if the row has none
-    only_calls_tool: bool = False
+    tools: Any = None
+    template_arguments: Any = None
 
 
 class Table(Validated):
@@ -32,7 +36,7 @@ class Table(Validated):
     def records(self) -> Iterator[Record]:
         return read_table(self.path, [self.prompt_column, "messages"], self.encoding)
 
-    def exchange(self, record: Record) -> Exchange:
+    def case(self, record: Record) -> Case:
         """In a chat log without an answer column, the last message is the answer."""
         if record.problem:
             raise InputError(record.problem)
@@ -44,28 +48,29 @@ class Table(Validated):
             raise self.missing(record, self.prompt_column)
         prompt = _messages_in(_as_text(prompt))
         last = prompt[-1] if isinstance(prompt, list) and prompt else None
-        if not (isinstance(last, Mapping) and last.get("role") == "assistant"):
-            return Exchange(prompt, answer)
-        logged = _text_of(last.get("content"))
-        if not _is_blank(answer) and answer != logged:
-            return Exchange(prompt, answer)
-        return Exchange(prompt[:-1], logged, _is_blank(logged) and bool(last.get("tool_calls")))
+        is_reply = isinstance(last, Mapping) and last.get("role") == "assistant"
+        if is_reply and (_is_blank(answer) or answer in (last, text_of(last))):
+            prompt, answer = prompt[:-1], last
+        if answer and cell(record, "finish_reason") == "length":
+            message = answer if isinstance(answer, Mapping) else {"content": answer}
+            answer = {**message, "finish_reason": "length"}
+        # Logs also keep other things under these names, such as the tools that were used.
+        tools = _objects_in(cell(record, "tools"))
+        arguments = _parsed(cell(record, "template_arguments"), opening="{")
+        if isinstance(arguments, Mapping):  # Parquet gives every row the keys of all.
+            arguments = {name: value for name, value in arguments.items() if value is not None}
+        return Case(prompt, answer, tools, None if _is_blank(arguments) else arguments)
 
     def example(self, record: Record) -> dict[str, Any]:
         """The row as `calibrate` takes it."""
-        prompt, answer, _ = self.exchange(record)
+        case = self.case(record)
         label, references = cell(record, "correct"), cell(record, "answers")
         correct = None if _is_blank(label) else _LABELS.get(str(label).strip().casefold())
         if correct is None and not _is_blank(label):
             raise InputError(f"`correct` is {label!r}. Write true or false.")
-        if correct is None and _is_blank(answer):
-            answer = None  # The model is to answer.
-        return {
-            "prompt": prompt,
-            "answer": answer,
-            "correct": correct,
-            "answers": _list(references),
-        }
+        if correct is None and _is_blank(case.answer):
+            case = case._replace(answer=None)  # The model is to answer.
+        return case._asdict() | {"correct": correct, "answers": _list(references)}
 
     @staticmethod
     def missing(record: Record, column: str) -> InputError:
@@ -95,28 +100,25 @@ def _as_text(value: object) -> object:
     return str(value) if type(value) in (int, float) and value == value else value
 
 
-def _parsed(value: object) -> object:
+def _parsed(value: object, opening: str = "[") -> Any:
     """A CSV cell holds a list as JSON text."""
-    if isinstance(value, str) and value.lstrip().startswith("["):
+    if isinstance(value, str) and value.lstrip().startswith(opening):
         with suppress(ValueError, RecursionError):
             return json.loads(value)
     return value
 
 
-def _messages_in(value: object) -> Any:
+def _objects_in(value: object) -> list[Any] | None:
     parsed = _parsed(value)
-    if not (isinstance(parsed, list) and parsed and all(isinstance(m, dict) for m in parsed)):
-        if isinstance(value, str) and value.startswith(("[{'role'", '[{"role"')):
-            raise InputError("The messages are not valid JSON. Write them with json.dumps.")
-        return value
-    # Parquet gives every message the keys of all, and templates test for keys.
-    return [{k: v for k, v in m.items() if v is not None or k == "content"} for m in parsed]
+    is_list = isinstance(parsed, list) and parsed and all(isinstance(m, dict) for m in parsed)
+    return parsed if is_list else None
 
 
-def _text_of(content: object) -> object:
-    if isinstance(content, list) and all(isinstance(part, dict) for part in content):
-        return "\n".join(str(part["text"]) for part in content if part.get("text"))
-    return "" if content is None else content
+def _messages_in(value: object) -> Any:
+    messages = _objects_in(value)
+    if not messages and isinstance(value, str) and value.startswith(("[{'role'", '[{"role"')):
+        raise InputError("The messages are not valid JSON. Write them with json.dumps.")
+    return messages or value
 
 
 def _list(references: object) -> list[object]:
