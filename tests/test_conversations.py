@@ -77,7 +77,7 @@ def seen_by(detector, *arguments, **options):
 
 def test_every_template_shows_all_of_a_conversation(tokenizer, monkeypatch):
     encoder = Encoder(tokenizer, window=8192)
-    answer = {"role": "assistant", "content": "Tromso.", "reasoning_content": "Compare latitudes."}
+    answer = {"role": "assistant", "content": "<think>Compare latitudes.</think>Tromso."}
     assert len(templates.ALL) > 100
     for name in templates.ALL:
         source = (templates.FOLDER / f"{name}.jinja").read_text(encoding="utf-8")
@@ -138,12 +138,22 @@ def test_reasoning_is_context_in_any_form(under, name):
     dropped = detector.check(QUESTION, ANSWER)
     apart = detector.check(QUESTION, {"content": ANSWER, "reasoning_content": "Maybe Lucas."})
     assert texts(dropped) == texts(apart) == ["Ridley Scott"]
-    assert dropped.signals.nll != apart.signals.nll
+    can_reason = name in (*OWN_REASONING, "qwen3_5_nothink")
+    assert (dropped.signals.nll != pytest.approx(apart.signals.nll, rel=1e-4)) == can_reason
     for form in INLINE:
         verdict = detector.check(QUESTION, form.format("Maybe Lucas.") + ANSWER)
         assert (texts(verdict), [s.text for s in verdict.sentences]) == (["Ridley Scott"], [ANSWER])
         assert verdict.answer[verdict.spans[0].start :] == "Ridley Scott."
         assert "Maybe Lucas." in seen_by(detector, QUESTION, verdict.answer)
+    ended = detector.check(QUESTION, HARMONY.format("Maybe Lucas.") + ANSWER + "<|return|>")
+    assert texts(ended) == ["Ridley Scott"]
+
+
+def test_another_models_reasoning_does_not_vouch_for_its_answer(medium):
+    for name, is_wrong in (("Ridley Scott", True), ("Steven Spielberg", False)):
+        thought = f"I believe that it was {name}."
+        for answer in (f"<think>{thought}</think>{name}", {"content": name, "reasoning": thought}):
+            assert medium.check(QUESTION, answer).flagged == is_wrong
 
 
 @pytest.mark.parametrize("name", ["llama3_1", "qwen3", "qwen3_5_nothink", "gptoss"])

@@ -8,7 +8,7 @@ from epgs_guard.errors import EmptyAnswerError
 from epgs_guard.inputs.encoding import Encoder, Encoding, Generated, Rendered
 from epgs_guard.inputs.items import Item
 from epgs_guard.inputs.prompts import Prompt
-from epgs_guard.inputs.reasoning import Block, Frame
+from epgs_guard.inputs.reasoning import HARMONY_END, Block, Frame
 from epgs_guard.inputs.replies import Reply, read_reply
 
 
@@ -22,6 +22,7 @@ class Exchange:
     start: int  # of the final answer in the reply's text
     answer: str
     generated: Generated | None
+    has_foreign_reasoning: bool  # in the bridge, though this model does not reason
 
     @cached_property
     def encoding(self) -> Encoding:
@@ -46,22 +47,26 @@ def read_exchange(encoder: Encoder, item: Item, reply: Reply) -> Exchange:
         frame = frame._replace(may_lack_opener=False)
     block = frame.find_reasoning(reply.text, is_as_written=item.generated is not None)
     start = block.end if block else 0
-    if not (answer := encoder.without_end_tokens(reply.text[start:])):
+    final = reply.text[start:].rstrip().removesuffix(HARMONY_END if block else "")
+    if not (answer := encoder.without_end_tokens(final)):
         raise EmptyAnswerError(
             "The answer is empty, apart from white space, end tokens or reasoning. "
             "Pass the text that the model answered, or generate again."
         )
-    if block and (item.generated or (_fits(block, frame) and not reply.reasoning)):
+    # Reasoning vouches for its own answer, so a model that does not reason is better off without.
+    apart = reply.reasoning if frame.is_own else ""
+    inline = block.body.of(reply.text) if block else ""
+    if block and (item.generated or (_fits(block, frame) and not apart)):
         bridge = _as_written(encoder, reply.text, block)
     else:
-        inline = block.body.of(reply.text) if block else ""
-        bridge = _in_frame(encoder, frame, f"{reply.reasoning}\n{inline}".strip(), answer)
+        bridge = _in_frame(encoder, frame, f"{apart}\n{inline}".strip(), answer)
+    is_foreign = bool(inline.strip()) and not frame.is_own
     # Generated tokens stand only directly after the prompt that they were generated from.
     is_in_place = block or not bridge.text
     generated = (
         item.generated._replace(answer_start=start) if item.generated and is_in_place else None
     )
-    return Exchange(encoder, prompt, rendered, bridge, reply, start, answer, generated)
+    return Exchange(encoder, prompt, rendered, bridge, reply, start, answer, generated, is_foreign)
 
 
 def count_tokens(encoder: Encoder, item: Item) -> int:

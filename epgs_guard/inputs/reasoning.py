@@ -17,6 +17,7 @@ THINK = Style("<think>", "</think>")
 MISTRAL = Style("[THINK]", "[/THINK]")
 _ANALYSIS, _FINAL = "<|channel|>analysis<|message|>", "<|channel|>final<|message|>"
 _ASSISTANT = "<|start|>assistant"
+HARMONY_END = "<|return|>"
 # The answer may come from another model than the checker, whose own style is read off its template.
 KNOWN_STYLES = (
     THINK,

@@ -55,6 +55,7 @@ class Plan:
                 for claim, span, positions in subject.selection.claims
             ],
             is_short_answer=subject.is_short_answer,
+            has_foreign_reasoning=subject.exchange.has_foreign_reasoning,
             observations={
                 name: {key: observed[job] for key, job in jobs.items()}
                 for name, jobs in self._asked.items()

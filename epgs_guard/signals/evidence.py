@@ -78,6 +78,7 @@ class Evidence(Result):
     spans: list[Bounds]
     claims: list[ClaimEvidence]
     is_short_answer: bool
+    has_foreign_reasoning: bool
     observations: dict[str, dict[str, Observation]]  # by a need's name, and its job's key
 
     @property

@@ -18,16 +18,16 @@ MAX_GAP = 20
 
 def _features(sentence: SentenceEvidence) -> dict[str, float]:
     claims, facts = sentence.claims, sentence.facts
-    tokens = [token for fact in facts for token in fact.likeliest.tokens]
+    tokens = [token for fact in facts for token in fact.counted.tokens]
     features = {
         "fact_surprise": math.log(FLOOR + sentence.fact_nll),
         "fact_peak_entropy": math.log(FLOOR + max((t.entropy for t in tokens), default=0)),
         "fact_gap_to_likeliest": math.log1p(_gap_to_likeliest(tokens)),
-        "wording_surprise": math.log1p(sum(c.likeliest.nll for c in claims if not c.is_fact)),
+        "wording_surprise": math.log1p(sum(c.counted.nll for c in claims if not c.is_fact)),
     }
     if sentence.role == "prose":
         # In prose many words would do, so a word counts by its surprise beyond the usual.
-        every = (token for claim in claims for token in claim.likeliest.tokens)
+        every = (token for claim in claims for token in claim.counted.tokens)
         return features | {"surprise_beyond_entropy": max(t.nll - t.entropy for t in every)}
     alone = [claim.alone.nll for claim in claims if claim.is_key and claim.alone]
     return features | {
@@ -38,7 +38,7 @@ def _features(sentence: SentenceEvidence) -> dict[str, float]:
 
 def _side_fact_gap(facts: Sequence[ScoredClaim]) -> float:
     """Most of an answer's features are of its key claim, which would vouch for all beside it."""
-    others = (fact.likeliest for fact in facts if not (fact.is_key or fact.claim.is_echo))
+    others = (fact.counted for fact in facts if not (fact.is_key or fact.claim.is_echo))
     gap = max((_gap_to_likeliest(scores.tokens) for scores in others), default=0)
     return max(min(gap, MAX_GAP) - USUAL_GAP, 0)
 

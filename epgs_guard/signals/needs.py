@@ -39,7 +39,9 @@ def in_place_job(subject: Subject) -> Job:
 def _alone(subject: Subject) -> dict[str, Job]:
     """Each claim as if it were the whole answer, and in title case too if its case says nothing."""
     exchange = subject.exchange
-    lead = exchange.rendered.then(exchange.bridge)
+    lead = exchange.rendered
+    if not exchange.has_foreign_reasoning:
+        lead = lead.then(exchange.bridge)
     if lead.text.rstrip().endswith(":"):
         return {}  # A prompt that ends in "Answer:" has set its own frame.
     lead = lead.then(Rendered.trusted(("" if lead.text.endswith("\n") else "\n") + FRAME))

@@ -15,11 +15,8 @@ class ScoredClaim(NamedTuple):
     claim: ClaimEvidence
     in_place: Scores
     alone: Scores | None
+    counted: Scores  # the one of those that speaks for the claim
     is_key: bool = False  # whether the sentence turns on it
-
-    @property
-    def likeliest(self) -> Scores:
-        return min(self.in_place, self.alone or self.in_place, key=lambda scores: scores.nll)
 
     @property
     def is_fact(self) -> bool:
@@ -39,7 +36,7 @@ class SentenceEvidence(NamedTuple):
 
     @property
     def fact_nll(self) -> float:
-        return sum(fact.likeliest.nll for fact in self.facts)
+        return sum(fact.counted.nll for fact in self.facts)
 
     def observed(self, need: Need) -> Mapping[str, Observation]:
         return self.whole.observations.get(need.name, {})
@@ -64,11 +61,12 @@ def _scored(evidence: Evidence, number: int) -> ScoredClaim:
     claim, masked = evidence.claims[number], evidence.observations[IN_PLACE.name]["all"]
     alone = evidence.observations[ALONE.name]
     spellings = (alone[key].scores for key in (f"{number}", f"{number} titled") if key in alone)
-    return ScoredClaim(
-        claim,
-        Scores([masked.tokens[0][index] for index in claim.tokens], masked.state(number)),
-        min(spellings, key=lambda scores: scores.nll, default=None),
-    )
+    in_place = Scores([masked.tokens[0][index] for index in claim.tokens], masked.state(number))
+    if not (best := min(spellings, key=lambda scores: scores.nll, default=None)):
+        return ScoredClaim(claim, in_place, None, in_place)
+    # After another model's reasoning, a claim is likely just because it was said there.
+    is_in_place = in_place.nll <= best.nll and not evidence.has_foreign_reasoning
+    return ScoredClaim(claim, in_place, best, in_place if is_in_place else best)
 
 
 def _with_key(claims: Sequence[ScoredClaim]) -> list[ScoredClaim]:
