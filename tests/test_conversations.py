@@ -114,8 +114,9 @@ def test_what_a_template_takes_is_rendered_as_servers_do(under, name):
     assert seen_by(detector, sent, tools=TOOLS, template_arguments=date).startswith(rendered)
 
 
-def test_parallel_calls_keep_their_own_results(under):
-    text = seen_by(under("llama3_1"), AGENT[:6])
+@pytest.mark.parametrize("name", ["llama3_1", "gptoss", "gemma3", "smollm2"])
+def test_parallel_calls_keep_their_own_results(under, name):
+    text = seen_by(under(name), AGENT[:6])
     assert sorted(["Tromso", "sleet", "Cusco", "hail"], key=text.index) == (
         ["Cusco", "hail", "Tromso", "sleet"]
     )

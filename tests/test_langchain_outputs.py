@@ -9,7 +9,7 @@ from epgs_guard.integrations.langchain import EPGSCallback, EPGSMiddleware, guar
 from langchain.agents import create_agent
 from langchain.agents.structured_output import ProviderStrategy, ToolStrategy
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
-from langchain_core.output_parsers import StrOutputParser
+from langchain_core.output_parsers import JsonOutputParser, StrOutputParser
 from langchain_core.runnables import RunnableLambda, RunnablePassthrough
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from pydantic import BaseModel
@@ -88,6 +88,17 @@ def test_replies_that_only_steer_a_chain_are_not_judged(detector, method):
     )
     verdict = verdict_of(call(guard(chain, detector), method, {"question": QUESTION}))
     assert (verdict.answer, verdict.flagged, verdict.others) == (RIGHT, False, ())
+
+
+@pytest.mark.parametrize("is_parsed", [False, True])
+def test_a_draft_that_was_revised_is_not_judged(detector, is_parsed):
+    drafts = ["The capital of France is Casablanca.", RIGHT]
+    model = replying(*(json.dumps({"text": text}) if is_parsed else text for text in drafts))
+    chain = (
+        model | StrOutputParser() | model | (JsonOutputParser() if is_parsed else StrOutputParser())
+    )
+    verdict = verdict_of(guard(chain, detector).invoke(QUESTION))
+    assert ("Paris" in verdict.answer, verdict.others) == (True, ())
 
 
 def test_fallback_takes_out_every_flagged_reply_and_what_was_made_of_it(detector):

@@ -21,7 +21,7 @@ BATCH = 8
 FORWARD_PASS = "a forward pass"
 
 
-class Case(NamedTuple):
+class TimedCase(NamedTuple):
     name: str
     detector: EPGSDetector
     cold: bool = False
@@ -93,7 +93,7 @@ class Bench:
 
         return seconds(forward)
 
-    def time(self, cases: Sequence[Case], warm_up: Row, rows: Sequence[Row]) -> list[Ratio]:
+    def time(self, cases: Sequence[TimedCase], warm_up: Row, rows: Sequence[Row]) -> list[Ratio]:
         for case in cases:
             case.seconds([warm_up])
         forward, totals = 0.0, dict.fromkeys(cases, 0.0)

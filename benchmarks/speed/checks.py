@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Iterator
 
 from benchmarks.data import Row, read_rows
-from benchmarks.speed.bench import BATCH, Bench, Case
+from benchmarks.speed.bench import BATCH, Bench, TimedCase
 from benchmarks.timing import Ratio, seconds
 from epgs_guard import EPGSDetector, EPGSError
 from epgs_guard.claims import maskers
@@ -17,21 +17,21 @@ def time_checks(bench: Bench) -> Iterator[Ratio]:
     def paper(**options: str) -> EPGSDetector:
         return EPGSDetector.paper(bench.model, bench.tokenizer, **options)
 
-    def defaults(form: str) -> list[Case]:
+    def defaults(form: str) -> list[TimedCase]:
         return [
-            Case(f"{form}, cold", bench.detector(), cold=True, limit=1.4),
-            Case(f"{form}, prefix cached", bench.detector(), limit=0.47),
-            Case(f"{form}, batches of {BATCH}", bench.detector(), batched=True, limit=0.4),
+            TimedCase(f"{form}, cold", bench.detector(), cold=True, limit=1.4),
+            TimedCase(f"{form}, prefix cached", bench.detector(), limit=0.47),
+            TimedCase(f"{form}, batches of {BATCH}", bench.detector(), batched=True, limit=0.4),
         ]
 
     cases = [
-        Case("paper setting, plain autograd", paper(engine="plain")),
-        Case("paper setting, cold", paper(), cold=True, limit=1.9),
-        Case("paper setting, prefix cached", paper()),
+        TimedCase("paper setting, plain autograd", paper(engine="plain")),
+        TimedCase("paper setting, cold", paper(), cold=True, limit=1.9),
+        TimedCase("paper setting, prefix cached", paper()),
         *defaults("defaults"),
-        Case("acheck, prefix cached", bench.detector(), call=_in_an_event_loop),
-        Case("thorough, cold", bench.detector(thorough=True), cold=True, limit=3),
-        Case("thorough, prefix cached", bench.detector(thorough=True)),
+        TimedCase("acheck, prefix cached", bench.detector(), call=_in_an_event_loop),
+        TimedCase("thorough, cold", bench.detector(thorough=True), cold=True, limit=3),
+        TimedCase("thorough, prefix cached", bench.detector(thorough=True)),
     ]
     warm_up, *rows = bench.five_shot
     yield from bench.time(cases, warm_up, rows)
@@ -44,7 +44,7 @@ def time_settings(bench: Bench) -> Iterator[Ratio]:
     cases = []
     for option, names in (("masker", maskers.NAMED), ("location", locations.NAMED)):
         for name in names:
-            case = Case(f"{option}={name}, prefix cached", bench.detector(**{option: name}))
+            case = TimedCase(f"{option}={name}, prefix cached", bench.detector(**{option: name}))
             try:
                 case.seconds([warm_up])
             except EPGSError as error:
@@ -59,7 +59,7 @@ def time_calibrate(bench: Bench) -> Iterator[Ratio]:
     right, wrong = ([row for row in answers if row["correct"] == c] for c in (True, False))
     rows = right[:RIGHT_EXAMPLES] + wrong[:WRONG_EXAMPLES]
     examples = [{key: row[key] for key in ("prompt", "answer", "correct")} for row in rows]
-    checking = Case("", bench.detector(), batched=True).seconds(rows)
+    checking = TimedCase("", bench.detector(), batched=True).seconds(rows)
     detector = bench.detector()
     calibrating = seconds(lambda: detector.calibrate(examples, progress=False))
     yield Ratio(f"calibrate, {len(rows)} examples", "check_batch", calibrating, checking, 1)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from benchmarks.data import Row
-from benchmarks.speed.bench import BATCH, Bench, Case
+from benchmarks.speed.bench import BATCH, Bench, TimedCase
 from benchmarks.timing import Ratio, peak_bytes
 
 # Tokens, how many items to time, and the limit.
@@ -31,14 +31,14 @@ class EvenSpans:
 def time_prompts(bench: Bench) -> Iterator[Ratio]:
     warm_up, detector = bench.after_passages(30, 1)[0], bench.detector()
     for tokens, count, limit in PROMPTS:
-        case = Case(f"prompt of {tokens:,} tokens, cold", detector, cold=True, limit=limit)
+        case = TimedCase(f"prompt of {tokens:,} tokens, cold", detector, cold=True, limit=limit)
         yield from bench.time([case], warm_up, bench.after_passages(tokens, count))
 
     mixed = [bench.after_passages(t, n + 1)[n] for n, t in enumerate(MIXED_TOKENS)]
     name = f"prompts of {min(MIXED_TOKENS)} to {max(MIXED_TOKENS)} tokens, cold"
     cases = [
-        Case(f"{name}, singly", bench.detector(), cold=True),
-        Case(f"{name}, in one batch", bench.detector(), cold=True, batched=True),
+        TimedCase(f"{name}, singly", bench.detector(), cold=True),
+        TimedCase(f"{name}, in one batch", bench.detector(), cold=True, batched=True),
     ]
     yield from bench.time(cases, warm_up, mixed)
 
@@ -46,8 +46,8 @@ def time_prompts(bench: Bench) -> Iterator[Ratio]:
 def time_shared_prompt(bench: Bench) -> Iterator[Ratio]:
     name = f"shared {SHARED_TOKENS:,}-token system prompt"
     cases = [
-        Case(f"{name}, singly", bench.detector()),
-        Case(f"{name}, batches of {BATCH}", bench.detector(), batched=True, limit=0.1),
+        TimedCase(f"{name}, singly", bench.detector()),
+        TimedCase(f"{name}, batches of {BATCH}", bench.detector(), batched=True, limit=0.1),
     ]
     warm_up, *rows = bench.after_passages(SHARED_TOKENS, bench.items + 1, shared=True)
     yield from bench.time(cases, warm_up, rows)
@@ -58,10 +58,10 @@ def time_answers(bench: Bench) -> Iterator[Ratio]:
         return bench.chat("Be helpful.", "Tell me about it.", bench.prose(tokens // bench.shrink))
 
     for tokens in ANSWER_TOKENS:
-        case = Case(f"answer of {tokens} tokens, cold", bench.detector(), cold=True)
+        case = TimedCase(f"answer of {tokens} tokens, cold", bench.detector(), cold=True)
         yield from bench.time([case], answered(1), [answered(tokens)])
 
-    cases = [Case("", bench.detector(masker=EvenSpans(n)), cold=True) for n in (1, MANY_SPANS)]
+    cases = [TimedCase("", bench.detector(masker=EvenSpans(n)), cold=True) for n in (1, MANY_SPANS)]
     one, many = (case.seconds([answered(ANSWER_TOKENS[-1])]) for case in cases)
     name = f"answer of {ANSWER_TOKENS[-1]} tokens, {MANY_SPANS} spans"
     yield Ratio(name, "one span", many, one, runs=1, limit=2)

@@ -58,17 +58,17 @@ _NAME = re.compile(r"(?<=\w )(?!A?I\b)[A-Z\d]\w*")
 _ADDRESSES_USER = re.compile(r"\b(?:you|your|i|else|one)\b")
 
 
-class Part(NamedTuple):
+class Segment(NamedTuple):
     """A sentence of an answer, or a block of code."""
 
     bounds: Bounds
     unscored: Unscored | None  # why it is not to be scored, or None if it claims something
 
-    def shifted(self, by: int) -> "Part":
+    def shifted(self, by: int) -> "Segment":
         return self._replace(bounds=self.bounds.shifted(by))
 
 
-def parts_of(prompt: str, answer: str) -> list[Part]:
+def segments_of(prompt: str, answer: str) -> list[Segment]:
     found = sentences(_CODE_BLOCK.sub(lambda block: " " * len(block[0]), answer))
     has_words = any(words(sentence.of(answer)) for sentence in found)
     is_chatter = chatter_test(prompt)
@@ -82,11 +82,13 @@ def parts_of(prompt: str, answer: str) -> list[Part]:
         return "abstained" if _ABSTENTION.fullmatch(_bare(sentence)) else "no_claims"
 
     blocks = tidy((Bounds(*block.span()) for block in _CODE_BLOCK.finditer(answer)), answer)
-    code = [Part(block, "no_claims") for block in blocks if not overlapping(found, block)]
-    return sorted([*(Part(sentence, unscored(sentence.of(answer))) for sentence in found), *code])
+    code = [Segment(block, "no_claims") for block in blocks if not overlapping(found, block)]
+    return sorted(
+        [*(Segment(sentence, unscored(sentence.of(answer))) for sentence in found), *code]
+    )
 
 
-def claiming(parts: Iterable[Part]) -> list[Bounds]:
+def claiming(parts: Iterable[Segment]) -> list[Bounds]:
     return [part.bounds for part in parts if not part.unscored]
 
 

@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
 
 from epgs_guard.errors import EmptyAnswerError
 from epgs_guard.inputs.encoding import Encoder, Encoding, Generated, Rendered
@@ -23,18 +22,13 @@ class Exchange:
     answer: str
     generated: Generated | None
     has_foreign_reasoning: bool  # in the bridge, though this model does not reason
-
-    @cached_property
-    def encoding(self) -> Encoding:
-        return self._encode(self.rendered)
+    encoding: Encoding
 
     def encoding_after(self, text: str) -> Encoding:
         """With this as the raw prompt, or as the last user turn."""
         if text == self.prompt.text:
             return self.encoding
-        return self._encode(self.encoder.render(self.prompt.with_text(text)))
-
-    def _encode(self, prompt: Rendered) -> Encoding:
+        prompt = self.encoder.render(self.prompt.with_text(text))
         return self.encoder.encode(prompt.then(self.bridge), self.answer, self.generated)
 
 
@@ -66,7 +60,10 @@ def read_exchange(encoder: Encoder, item: Item, reply: Reply) -> Exchange:
     generated = (
         item.generated._replace(answer_start=start) if item.generated and is_in_place else None
     )
-    return Exchange(encoder, prompt, rendered, bridge, reply, start, answer, generated, is_foreign)
+    encoding = encoder.encode(rendered.then(bridge), answer, generated)
+    return Exchange(
+        encoder, prompt, rendered, bridge, reply, start, answer, generated, is_foreign, encoding
+    )
 
 
 def count_tokens(encoder: Encoder, item: Item) -> int:

@@ -85,7 +85,9 @@ def _calls_as_text(messages: Messages) -> Messages:
         )
         return _joined(message["content"], *calls)
 
-    return [_without(m, "tool_calls") | {"content": with_calls(m)} for m in messages]
+    # Text has no ids, so only its place can tie a result to its call.
+    paired = _one_call_each(messages)
+    return [_without(m, "tool_calls") | {"content": with_calls(m)} for m in paired]
 
 
 def _other_roles_as_user(messages: Messages) -> Messages:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from epgs_guard.claims.small_talk import Part
+from epgs_guard.claims.small_talk import Segment
 from epgs_guard.digests import digest
 from epgs_guard.engine.identity import Weights
 from epgs_guard.engine.readings import Measurement
@@ -15,7 +15,9 @@ from epgs_guard.signals.subject import Subject
 
 
 class Plan:
-    def __init__(self, subject: Subject, signals: Iterable[Signal], sentences: list[Part]) -> None:
+    def __init__(
+        self, subject: Subject, signals: Iterable[Signal], sentences: list[Segment]
+    ) -> None:
         self._subject, self._sentences = subject, sentences
         # Telling facts from wording takes the first two, whatever the signals are.
         needs = dict.fromkeys([IN_PLACE, ALONE, *(n for signal in signals for n in signal.needs)])

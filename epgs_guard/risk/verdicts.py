@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from epgs_guard.claims.small_talk import Part
+from epgs_guard.claims.small_talk import Segment
 from epgs_guard.inputs.spans import overlapping
 from epgs_guard.risk.calibration import Calibration
 from epgs_guard.risk.head import ScoredSentence, riskiest, scored_sentences
@@ -19,7 +19,7 @@ def would_repeat(sentence: SentenceEvidence) -> bool:
     return math.exp(-sentence.fact_nll) > REPEATED
 
 
-def unscored_verdict(answer: str, parts: Sequence[Part]) -> Verdict:
+def unscored_verdict(answer: str, parts: Sequence[Segment]) -> Verdict:
     abstains = any(part.unscored == "abstained" for part in parts)
     return Verdict(
         answer=answer,
@@ -55,7 +55,7 @@ def _risk_and_kind(scored: ScoredSentence, calibration: Calibration) -> tuple[fl
     return risk, "stubborn" if would_repeat(sentence) else "transient"
 
 
-def _unscored(answer: str, part: Part) -> Sentence:
+def _unscored(answer: str, part: Segment) -> Sentence:
     (start, end), kind = part.bounds, part.unscored or "no_claims"
     return Sentence(start=start, end=end, text=answer[start:end], kind=kind)
 

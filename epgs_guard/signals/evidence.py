@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from pydantic import ConfigDict
 
-from epgs_guard.claims.small_talk import Part
+from epgs_guard.claims.small_talk import Segment
 from epgs_guard.engine.readings import Measurement, TokenScore
 from epgs_guard.errors import CheckError
 from epgs_guard.inputs.spans import Bounds
@@ -74,7 +74,7 @@ class Evidence(Result):
     answer: str
     conditions: Conditions
     signals: Signals
-    sentences: list[Part]
+    sentences: list[Segment]
     spans: list[Bounds]
     claims: list[ClaimEvidence]
     is_short_answer: bool

@@ -13,7 +13,7 @@ from epgs_guard.signals.subject import Subject, with_gradient, without_gradient
 
 # A model that wanted to open with "The film…" finds a bare right answer very unlikely. After
 # these words it expects the claim alone, whatever sentence the claim came in.
-FRAME = "In a word: "
+CUE = "In a word: "
 
 
 class Need(NamedTuple):
@@ -43,8 +43,8 @@ def _alone(subject: Subject) -> dict[str, Job]:
     if not exchange.has_foreign_reasoning:
         lead = lead.then(exchange.bridge)
     if lead.text.rstrip().endswith(":"):
-        return {}  # A prompt that ends in "Answer:" has set its own frame.
-    lead = lead.then(Rendered.trusted(("" if lead.text.endswith("\n") else "\n") + FRAME))
+        return {}  # A prompt that ends in "Answer:" is its own cue.
+    lead = lead.then(Rendered.trusted(("" if lead.text.endswith("\n") else "\n") + CUE))
     opening = exchange.answer[: subject.selection.opening[-1].bounds.end]
     is_cased = not (opening.islower() or opening.isupper())
 
@@ -53,7 +53,7 @@ def _alone(subject: Subject) -> dict[str, Job]:
         return [without_gradient(encoding, [Bounds(0, len(claim))], len(encoding.ids) - 1)]
 
     jobs: dict[str, Job] = {}
-    # An answer at the window's edge is judged without the frame, rather than refused.
+    # An answer at the window's edge is judged without the cue, rather than refused.
     with suppress(InputError):
         for number, claim in enumerate(subject.opening_claims):
             spellings = {f"{number}": claim}

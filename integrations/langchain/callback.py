@@ -11,7 +11,7 @@ from langchain_core.outputs import ChatGeneration, LLMResult
 from epgs_guard import Fallback, Regenerate, Verdict
 from epgs_guard.generation.actions import OnFlagged, action_for, refuse
 
-from .calls import Judge, ModelCall
+from .calls import CallChecker, ModelCall
 from .outputs import annotated, as_entry
 from .runs import RunFollower
 
@@ -38,7 +38,10 @@ class EPGSCallback(RunFollower):
         template_arguments: Mapping[str, Any] | None = None,
     ) -> None:
         super().__init__()
-        self._judge, self._on_verdict = Judge(detector, tools, template_arguments), on_verdict
+        self._checker, self._on_verdict = (
+            CallChecker(detector, tools, template_arguments),
+            on_verdict,
+        )
         self._action = action_for(on_flagged)
         refuse(self._action, (Fallback, Regenerate), "a callback only watches. Use guard().")
 
@@ -62,6 +65,6 @@ class EPGSCallback(RunFollower):
                 generation.generation_info = (generation.generation_info or {}) | as_entry(verdict)
 
     def _settle(self, call: ModelCall) -> Verdict:
-        verdict = self._judge.one(call)
+        verdict = self._checker.one(call)
         self._on_verdict(verdict)
         return self._action.settle([verdict])

@@ -34,7 +34,7 @@ class ModelCall:
 
 
 @dataclass(frozen=True)
-class Judge:
+class CallChecker:
     """`tools` stand in where a call has none bound, and `template_arguments` add to a call's."""
 
     detector: "EPGSDetector"

@@ -20,7 +20,7 @@ from langgraph.types import Command
 from epgs_guard import Verdict
 from epgs_guard.generation.actions import Annotate, Attempts, OnFlagged, action_for
 
-from .calls import Judge, ModelCall
+from .calls import CallChecker, ModelCall
 from .outputs import annotated
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ class EPGSMiddleware(AgentMiddleware[Any, Any, Any]):
         tools: Sequence[Any] | None = None,
         template_arguments: Mapping[str, Any] | None = None,
     ) -> None:
-        self._judge = Judge(detector, tools, template_arguments)
+        self._checker = CallChecker(detector, tools, template_arguments)
         self._action = action_for(on_flagged)
 
     def wrap_model_call(
@@ -87,7 +87,7 @@ class EPGSMiddleware(AgentMiddleware[Any, Any, Any]):
             "extra_body": getattr(request.model, "extra_body", None),
             **request.model_settings,
         }
-        return self._judge.one(
+        return self._checker.one(
             ModelCall([*system, *request.messages], parameters, response.result[0])
         )
 

@@ -11,7 +11,7 @@ from langchain_core.runnables.config import ensure_config, merge_configs
 from epgs_guard import Verdict
 from epgs_guard.generation.actions import Action, Annotate, Attempts, OnFlagged, action_for
 
-from .calls import Judge, ModelCall
+from .calls import CallChecker, ModelCall
 from .chunks import addable, closing, has_graph_modes, is_whole_message
 from .outputs import Withheld, with_verdict
 from .trace import Trace
@@ -33,8 +33,8 @@ def guard(
     A message gets the verdict in `response_metadata["epgs_guard"]`, and a dict under that key.
     Any other output becomes `{"output": …, "epgs_guard": …}`.
     """
-    judge = Judge(detector, tools, template_arguments)
-    return Guarded(coerce_to_runnable(runnable), judge, action_for(on_flagged))
+    checker = CallChecker(detector, tools, template_arguments)
+    return Guarded(coerce_to_runnable(runnable), checker, action_for(on_flagged))
 
 
 class Invocation:
@@ -46,10 +46,10 @@ class Invocation:
         self.config = merge_configs(ensure_config(config), {"callbacks": [self._trace]})
         self.chunks: list[Any] = []
 
-    def judged(self, judge: Judge) -> tuple["Invocation", Verdict]:
-        verdicts = {call: judge.one(call) for call in self._trace.calls_in(self.chunks)}
+    def judged(self, checker: CallChecker) -> tuple["Invocation", Verdict]:
+        verdicts = {call: checker.one(call) for call in self._trace.calls_in(self.chunks)}
         self._flagged = [call for call, verdict in verdicts.items() if verdict.flagged]
-        return self, judge.deciding(list(verdicts.values()))
+        return self, checker.deciding(list(verdicts.values()))
 
     @property
     def withheld(self) -> Withheld:
@@ -60,8 +60,8 @@ class Invocation:
 
 
 class Guarded(Runnable[Any, Any]):
-    def __init__(self, inner: Runnable[Any, Any], judge: Judge, action: Action) -> None:
-        self._inner, self._judge, self._action = inner, judge, action
+    def __init__(self, inner: Runnable[Any, Any], checker: CallChecker, action: Action) -> None:
+        self._inner, self._checker, self._action = inner, checker, action
         # Any other action must see the verdict before any text is out.
         self._is_live = isinstance(action, Annotate)
 
@@ -75,7 +75,7 @@ class Guarded(Runnable[Any, Any]):
             while attempts.wanted:
                 invocation = Invocation(config)
                 invocation.chunks.append(self._inner.invoke(input, invocation.config, **kwargs))
-                attempts.add(*invocation.judged(self._judge))
+                attempts.add(*invocation.judged(self._checker))
             return _output(*attempts.settle())
 
         return self._call_with_config(run, input, config)
@@ -87,7 +87,7 @@ class Guarded(Runnable[Any, Any]):
                 invocation = Invocation(config)
                 output = await self._inner.ainvoke(input, invocation.config, **kwargs)
                 invocation.chunks.append(output)
-                attempts.add(*await asyncio.to_thread(invocation.judged, self._judge))
+                attempts.add(*await asyncio.to_thread(invocation.judged, self._checker))
             return _output(*attempts.settle())
 
         return await self._acall_with_config(run, input, config)
@@ -103,7 +103,7 @@ class Guarded(Runnable[Any, Any]):
                 invocation = Invocation(config)
                 for chunk in self._inner.stream(input, invocation.config, **kwargs):
                     yield from self._at_once(invocation, chunk, is_graph)
-                attempts.add(*invocation.judged(self._judge))
+                attempts.add(*invocation.judged(self._checker))
             yield from self._at_the_end(*attempts.settle(), is_graph)
 
         if self._is_live or is_graph:
@@ -128,7 +128,7 @@ class Guarded(Runnable[Any, Any]):
                 async for chunk in self._inner.astream(input, invocation.config, **kwargs):
                     for passed in self._at_once(invocation, chunk, is_graph):
                         yield passed
-                attempts.add(*await asyncio.to_thread(invocation.judged, self._judge))
+                attempts.add(*await asyncio.to_thread(invocation.judged, self._checker))
             for passed in self._at_the_end(*attempts.settle(), is_graph):
                 yield passed
 

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import is_dataclass
 from typing import Any
 from uuid import UUID
@@ -43,29 +43,48 @@ class Trace(RunFollower):
         """The last one always counts, since an output can derive from it in any way."""
         calls = list(self._calls)
         values = _joined(chunks) if len(calls) > 1 else []
-        return [call for call in calls if call is calls[-1] or self._any_carries(call, values)]
+        return [
+            call
+            for number, call in enumerate(calls, 1)
+            if number == len(calls) or self._any_carries(call, values, rivals=calls[number:])
+        ]
 
     def carries(self, call: ModelCall, value: Any) -> bool:
-        return self._any_carries(call, [[text for _, text in _texts(value, ("",))]])
+        return self._any_carries(call, [[text for _, text in _texts(value, ("",))]], rivals=[])
 
-    def _any_carries(self, call: ModelCall, values: Iterable[list[str]]) -> bool:
-        """Whether a value holds the reply, or is mostly made of its words, as a parsed one is."""
-        reply = str(call.reply.text).strip()
-        phrase, said = _phrase(reply), set(_words(reply))
+    def _any_carries(
+        self, call: ModelCall, values: Iterable[list[str]], rivals: Sequence[ModelCall]
+    ) -> bool:
+        """Whether a value holds the reply, or is mostly made of its words, as a parsed one is.
+
+        Words that one of the `rivals` explains as well are its own, as a revision's are.
+        """
+        reply = _reply(call)
         before = (*self._inputs[: self._calls[call]], *self._documents)
         known = {text for value in before for _, text in _texts(value, ("",))}
         # A grader's "yes" is not in the output just because the answer begins with that word.
-        longer = [t for c in self._calls if len(t := str(c.reply.text).strip()) > len(reply)]
-        for texts in values if said else ():
+        others = [text for text in map(_reply, self._calls) if text not in reply]
+        for texts in values if _words(reply) else ():
             if reply in map(str.strip, texts):
                 return True
             fresh = "\n".join(text for text in texts if text not in known)
-            for other in longer:
+            for other in others:
                 fresh = fresh.replace(other, "")
             words = _words(fresh)
-            if phrase in _phrase(fresh) or 2 * sum(w in said for w in words) >= len(words) > 0:
+            own, *of_rivals = (_count_said(words, one) for one in (call, *rivals))
+            is_made_of_it = 2 * own >= len(words) and own > max(of_rivals, default=0)
+            if is_made_of_it or _phrase(reply) in _phrase(fresh):
                 return True
         return False
+
+
+def _reply(call: ModelCall) -> str:
+    return str(call.reply.text).strip()
+
+
+def _count_said(words: Iterable[str], call: ModelCall) -> int:
+    said = set(_words(_reply(call)))
+    return sum(word in said for word in words)
 
 
 def _words(text: str) -> list[str]:

@@ -19,7 +19,7 @@ class Choice(BaseModel):
     finish_reason: str | None = None
 
 
-class _Reply(BaseModel):
+class _Completion(BaseModel):
     choices: list[Choice] | None = Field(default=None, max_length=1)
 
 
@@ -60,7 +60,7 @@ def choice_of(reply: Json) -> Choice:
         message = error.get("message") if isinstance(error, dict) else error
         raise ApiError(502, "upstream_error", f"The upstream failed: {message}")
     try:
-        return (_Reply.model_validate(reply).choices or [Choice()])[0]
+        return (_Completion.model_validate(reply).choices or [Choice()])[0]
     except ValidationError:
         raise malformed() from None
 

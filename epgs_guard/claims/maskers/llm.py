@@ -3,7 +3,7 @@ import re
 from collections.abc import Callable
 
 from epgs_guard.claims.questions import find_question
-from epgs_guard.claims.small_talk import claiming, parts_of
+from epgs_guard.claims.small_talk import claiming, segments_of
 from epgs_guard.inputs.spans import Bounds
 from epgs_guard.validation import Validated
 
@@ -34,7 +34,7 @@ class LLMMasker(Validated):
         found = find_question(prompt)
         question = _quoted(found.of(prompt) if found else "")
         spans: list[tuple[int, int]] = []
-        for sentence in claiming(parts_of(prompt, answer)):
+        for sentence in claiming(segments_of(prompt, answer)):
             text = sentence.of(answer)
             reply = self.complete(_TEMPLATE.format(question=question, sentence=_quoted(text)))
             facts = [fact.strip(' ."') for fact in reply.strip().partition("\n")[0].split(";")]
