@@ -114,7 +114,7 @@ def test_bertscore():
     same, other, empty = labeller.bertscores(rows)
     assert (same, empty) == (pytest.approx(1), 0)
     assert 0 < other < 0.95
-    assert labeller._measurer._tokenizer.tokenize("Paris") == ["ĠParis"]
+    assert labeller._scorer._tokenizer.tokenize("Paris") == ["ĠParis"]
 
 
 def test_power_iteration():

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 from typer.testing import CliRunner
 
-from benchmarks import fitted
+from benchmarks.accuracy import fitted
 from benchmarks.reproduce import lab as lab_module
 from benchmarks.reproduce import sampling
 from benchmarks.reproduce.__main__ import app

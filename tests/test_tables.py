@@ -133,3 +133,11 @@ def test_labels_and_references(tmp_path):
     ]
     with pytest.raises(InputError, match="'maybe'"):
         table.example(bad)
+
+
+def test_a_last_line_is_unfinished_wherever_it_was_cut_but_not_if_it_is_wrong(tmp_path):
+    line = json.dumps({"prompt": "Zoë?", "ok": True, "n": -1.5e3, "list": [None, {"a": "\n"}]})
+    for end in range(2, len(line)):
+        assert next(table_of(tmp_path, "a.jsonl", line[:end]).records()).is_unfinished, line[:end]
+    for wrong in (line[:-1] + ",}", "{oops", line[:9] + "\n"):
+        assert not next(table_of(tmp_path, "a.jsonl", wrong).records()).is_unfinished, wrong

@@ -4,6 +4,8 @@ import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from pydantic_core import from_json
+
 from epgs_guard.errors import InputError
 from epgs_guard.scan.tables.delimited import read_delimited
 from epgs_guard.scan.tables.records import ENCODING_HINT, Record, is_filler, numbered_lines
@@ -47,12 +49,19 @@ def _read_json(lines: Iterator[tuple[int, str]]) -> Iterator[Record]:
             fields = json.loads(line)
         except (ValueError, RecursionError) as error:
             problem = f"Not JSON: {getattr(error, 'msg', error)}."
-            yield Record.unreadable(number, line, problem, begins_well=line.startswith("{"))
+            yield Record.unreadable(number, line, problem, begins_well=_begins_an_object(line))
             continue
         if isinstance(fields, dict):
             yield Record(number, fields).checked_against(line)
         else:
             yield Record.unreadable(number, line, "Not a JSON object.")
+
+
+def _begins_an_object(line: str) -> bool:
+    try:
+        return isinstance(from_json(line.encode(errors="replace"), allow_partial=True), dict)
+    except ValueError:
+        return False
 
 
 def _read_parquet(path: Path) -> Iterator[Record]:

@@ -51,7 +51,7 @@ class Table(Validated):
         is_reply = isinstance(last, Mapping) and last.get("role") == "assistant"
         if is_reply and (_is_blank(answer) or answer in (last, text_of(last))):
             prompt, answer = prompt[:-1], last
-        if answer and cell(record, "finish_reason") == "length":
+        if answer and str(cell(record, "finish_reason")).strip().casefold() == "length":
             message = answer if isinstance(answer, Mapping) else {"content": answer}
             answer = {**message, "finish_reason": "length"}
         # Logs also keep other things under these names, such as the tools that were used.
