@@ -171,6 +171,21 @@ def test_a_stray_tag_exempts_nothing(under, name, answer):
     assert "Lucas" in " ".join(texts(under(name).check(QUESTION, answer)))
 
 
+@pytest.mark.parametrize("name", ["deepseek_r1_distill", "deepseek_r1_distill_v2"])
+def test_tags_that_an_answer_only_mentions_exempt_nothing(under, name):
+    verdict = under(name).check(QUESTION, "Lucas wrote <think> and </think> there.")
+    assert "Lucas" in texts(verdict)
+
+
+def test_a_template_that_shows_one_turn(tokenizer, monkeypatch):
+    monkeypatch.setattr(tokenizer, "chat_template", "{{ messages[-1].content | upper }}\n")
+    text = seen(Encoder(tokenizer, 2048), AGENT, tools=TOOLS)
+    assert [word for word in AGENT_WORDS if word.upper() not in text] == []
+    monkeypatch.setattr(tokenizer, "chat_template", "Answer:")
+    with pytest.raises(InputError, match="drops a part"):
+        seen(Encoder(tokenizer, 2048), QUESTION)
+
+
 @every_named_template
 def test_generating_gives_the_verdict_of_a_check(under, name):
     detector = under(name)

@@ -79,10 +79,7 @@ def count_tokens(encoder: Encoder, item: Item) -> int:
 
 def _fits(block: Block, frame: Frame) -> bool:
     """Whether the model itself could have written the block after this prompt."""
-    return block.style.closer == frame.style.closer and block.style.opener in (
-        "",
-        frame.style.opener,
-    )
+    return block.style in (frame.style, frame.style._replace(opener=""))
 
 
 def _as_written(encoder: Encoder, text: str, block: Block) -> Rendered:

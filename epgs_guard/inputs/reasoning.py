@@ -66,11 +66,13 @@ class Frame(NamedTuple):
         header = [Style(self.direct.strip(), "")] if self.direct.strip() else []
         if block := find_block(text, [*own, *KNOWN_STYLES, *header]):
             return block
-        block = find_block(text, [Style("", closer)]) if self.may_lack_opener else None
-        if block and not (opener and opener in block.body.of(text)):
-            return block
         openers = [opener] if opener else [s.opener for s in KNOWN_STYLES if s.closer == closer]
-        is_open = text.lstrip().startswith(tuple(openers)) or (is_as_written and not opener)
+        is_within = is_as_written and not opener
+        block = find_block(text, [Style("", closer)]) if self.may_lack_opener else None
+        # A pair of tags in the middle of a text closes nothing that came before it.
+        if block and (is_within or not any(tag in block.body.of(text) for tag in openers)):
+            return block
+        is_open = is_within or text.lstrip().startswith(tuple(openers))
         if self.is_own and is_open:
             raise EmptyAnswerError(
                 "The answer stops inside its reasoning. Let the model generate more tokens."

@@ -15,6 +15,7 @@ def reshapings() -> Iterator[Reshape]:
     """From no change to the most. None depends on what a text says."""
     for parts, *steps in product(_CONTENT_FORMS, _TOOL_FORMS, _SYSTEM_FORMS, _TURN_FORMS):
         yield partial(_in_turn, [*steps, parts])
+    yield _one_user_turn
 
 
 def with_tools_as_text(messages: Messages, tools: Sequence[dict[str, Any]]) -> Messages:
@@ -120,6 +121,11 @@ def _alternating(messages: Messages) -> Messages:
         else:
             merged.append(own[-1] | {"content": _joined(*(m["content"] for m in own))})
     return merged
+
+
+def _one_user_turn(messages: Messages) -> Messages:
+    turns = (f"{m['role']}: {m['content']}" for m in _calls_as_text(messages))
+    return [{"role": "user", "content": _joined(*turns)}]
 
 
 def _content_in_parts(messages: Messages) -> Messages:

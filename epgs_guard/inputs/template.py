@@ -65,7 +65,8 @@ class ChatTemplate:
                 continue
             tried.append(candidate)
             try:
-                if marks <= set(_MARK.findall(self.apply(replace(prompt, content=candidate)))):
+                shown = self.apply(replace(prompt, content=candidate))
+                if marks <= set(_MARK.findall(shown.lower())):
                     return replace(prompt, content=reshape(messages))
             except InputError as error:
                 refusal = error

@@ -1,6 +1,6 @@
 """A LangChain model call → a verdict."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -68,7 +68,7 @@ class CallChecker:
         return self.detector.check(
             list(map(_as_message, call.prompt)),
             reply,
-            tools=list(_schemas(call.parameters.get("tools") or self.tools or ())),
+            tools=list(map(_schema, call.parameters.get("tools") or self.tools or ())),
             template_arguments={
                 **(sent.get("chat_template_kwargs") or {}),
                 **(self.template_arguments or {}),
@@ -103,5 +103,8 @@ def _as_message(message: BaseMessage) -> dict[str, Any]:
     return read | {"name": message.name, "tool_call_id": getattr(message, "tool_call_id", None)}
 
 
-def _schemas(tools: Iterable[Any]) -> Iterable[Any]:
-    return (tool if isinstance(tool, Mapping) else convert_to_openai_tool(tool) for tool in tools)
+def _schema(tool: Any) -> Any:
+    """Some providers bind objects of their own, which the detector reads as they are."""
+    with suppress(ValueError):
+        return tool if isinstance(tool, Mapping) else convert_to_openai_tool(tool)
+    return tool
