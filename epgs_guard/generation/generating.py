@@ -40,13 +40,14 @@ def generate(
 
     requests = [slot for slot in slots if isinstance(slot, Request)]
     attempts = [Attempts[None](action) for _ in requests]
-    now = arguments
+    is_first = True
     while again := [number for number, own in enumerate(attempts) if own.wanted]:
+        now = arguments if is_first else arguments.for_another_attempt()
         wanted = [requests[number] for number in again[:: now.sequences]]
         checked = checker.check_all(*write_answers(measurer, wanted, now))
         for number, verdict in zip(again, checked, strict=True):
             attempts[number].add(None, verdict)
-        now = arguments.for_another_attempt()
+        is_first = False
 
     made = iter(attempts)
     verdicts = [
