@@ -5,5 +5,8 @@ import json
 
 
 def digest(value: object) -> str:
-    text = json.dumps(value, sort_keys=True, default=str)
-    return hashlib.sha256(text.encode()).hexdigest()[:16]
+    return digest_of_bytes(json.dumps(value, sort_keys=True, default=str).encode())
+
+
+def digest_of_bytes(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:16]

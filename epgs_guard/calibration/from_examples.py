@@ -33,8 +33,8 @@ def calibrate(
     may_be_right = sum(example.correct is not False for example in read)
     conformal.require_enough(may_be_right, len(read), goal.max_false_alarms)
 
-    template = replace(shared, perturb=goal.score == "epgs")
-    measured, left_out = measure_examples(measurer, read, template, arguments, progress)
+    shared = replace(shared, perturb=goal.score == "epgs")
+    measured, left_out = measure_examples(measurer, read, shared, arguments, progress)
     weights, settings, own = measurer.engine.weights(), measurer.settings, checker.own
     if any(example.evidence.conditions.weights != weights for example in measured):
         raise CalibrationError("The model changed while it was being calibrated.")

@@ -1,6 +1,5 @@
 """Telling one model from another, and noticing when a model changes."""
 
-import hashlib
 from collections import defaultdict
 
 import numpy as np
@@ -8,7 +7,7 @@ import torch
 from pydantic import ConfigDict
 from torch import Tensor, nn
 
-from epgs_guard.digests import digest
+from epgs_guard.digests import digest, digest_of_bytes
 from epgs_guard.verdict import Result
 
 SAMPLED_VALUES = 8
@@ -60,10 +59,10 @@ def weights_of(model: nn.Module) -> Weights:
     values = torch.cat([s.to(samples[0].device, torch.float32) for s in samples] or [torch.ones(0)])
     exact, rounded = (v.half().cpu().numpy().tobytes() for v in (values, values.bfloat16()))
     return Weights(
-        layout=_digest(layout),
+        layout=digest_of_bytes(layout),
         sample=exact,
-        fingerprint=_digest(layout + exact),
-        fingerprint_in_bfloat16=_digest(layout + rounded),
+        fingerprint=digest_of_bytes(layout + exact),
+        fingerprint_in_bfloat16=digest_of_bytes(layout + rounded),
         quantised_values=digest(quantised) if quantised else None,
     )
 
@@ -83,10 +82,6 @@ def current_state(model: nn.Module) -> list[object]:
                     edges[tensor.device, tensor.dtype] += _edges(tensor.data)
     joined = (torch.cat(some).view(torch.uint8).cpu().numpy() for some in edges.values())
     return [*state, *(values.tobytes() for values in joined)]
-
-
-def _digest(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()[:16]
 
 
 def _codes(tensor: Tensor | None) -> list[Tensor]:

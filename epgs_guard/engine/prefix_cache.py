@@ -6,13 +6,13 @@ Readings that begin alike share runs, within one batch and from one check to the
 from collections import OrderedDict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
-from itertools import takewhile
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from epgs_guard.engine.readings import Reading
+from epgs_guard.inputs.spans import shared_length
 
 # Short runs keep attention masks small, and let a long prompt be evicted from its end.
 MAX_RUN = 256
@@ -79,7 +79,7 @@ class PrefixCache:
             address = (path[-1] if path else None, ahead[0])
             is_new = address not in self._runs
             run = self._runs.setdefault(address, Run(ahead))
-            path.append(Stretch(run, _shared_length(run.tokens, ahead)))
+            path.append(Stretch(run, shared_length(run.tokens, ahead)))
             if is_new:
                 new_runs.append(NewRun(list(path), reading, range(start, start + len(ahead))))
             addresses.append(address)
@@ -100,9 +100,3 @@ class PrefixCache:
     def clear(self) -> None:
         self._runs.clear()
         self.size_bytes = 0
-
-
-def _shared_length(left: Sequence[Hashable], right: Sequence[Hashable]) -> int:
-    return sum(
-        1 for _ in takewhile(lambda pair: pair[0] == pair[1], zip(left, right, strict=False))
-    )

@@ -28,7 +28,7 @@ class Request:
     @classmethod
     def of(cls, measurer: Measurer, asked: Item) -> "Request":
         encoder = measurer.encoder
-        prompt = encoder.read(asked.prompt, asked.chat, asked.tools, asked.template_arguments)
+        prompt = asked.read_prompt(encoder)
         rendered = encoder.render(prompt, is_today=True)
         return cls(
             asked, encoder.prompt_ids(rendered), encoder.template.frame(prompt, rendered.text)

@@ -33,7 +33,7 @@ class Exchange:
 
 
 def read_exchange(encoder: Encoder, item: Item, reply: Reply) -> Exchange:
-    prompt = encoder.read(item.prompt, item.chat, item.tools, item.template_arguments)
+    prompt = item.read_prompt(encoder)
     rendered = encoder.render(prompt)
     encoder.refuse_oversized(reply.text, reply.reasoning)
     frame = encoder.template.frame(prompt, rendered.text)
@@ -73,7 +73,7 @@ def count_tokens(encoder: Encoder, item: Item) -> int:
     if reply.text:
         with suppress(EmptyAnswerError):
             return len(read_exchange(encoder, item, reply).encoding.ids)
-    prompt = encoder.read(item.prompt, item.chat, item.tools, item.template_arguments)
+    prompt = item.read_prompt(encoder)
     return len(encoder.encode(encoder.render(prompt), reply.text).ids)
 
 

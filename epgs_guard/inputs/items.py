@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from epgs_guard.errors import InputError, InputTypeError
-from epgs_guard.inputs.encoding import Generated
+from epgs_guard.inputs.encoding import Encoder, Generated
+from epgs_guard.inputs.prompts import Prompt
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,9 @@ class Item:
     # The risk does not depend on the perturbed copy, so fitting a head can leave it out.
     perturb: bool = True
     look_again: bool = True  # under `thorough`
+
+    def read_prompt(self, encoder: Encoder) -> Prompt:
+        return encoder.read(self.prompt, self.chat, self.tools, self.template_arguments)
 
 
 def items_of(batch: Item) -> list[Item]:

@@ -1,7 +1,8 @@
 """Stretches of a text, by character offsets."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
 
@@ -41,3 +42,10 @@ def tidy(spans: Iterable[Bounds], text: str) -> list[Bounds]:
             end = max(end, earlier_end)
         tidied.append(Bounds(start, end))
     return tidied
+
+
+def shared_length(left: Sequence[Hashable], right: Sequence[Hashable]) -> int:
+    """How far two texts, or two runs of tokens, begin alike."""
+    return sum(
+        1 for _ in takewhile(lambda pair: pair[0] == pair[1], zip(left, right, strict=False))
+    )

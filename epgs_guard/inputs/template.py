@@ -5,8 +5,7 @@ import re
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
-from itertools import count, takewhile
-from operator import eq
+from itertools import count
 from typing import Any
 
 from epgs_guard.errors import InputError
@@ -14,6 +13,7 @@ from epgs_guard.inputs.messages import REASONING_KEYS, Message
 from epgs_guard.inputs.prompts import Prompt
 from epgs_guard.inputs.reasoning import MISTRAL, THINK, Frame
 from epgs_guard.inputs.reshaping import reshapings, with_tools_as_text
+from epgs_guard.inputs.spans import shared_length
 
 # Some templates stamp the date on the prompt, which would move every score each day.
 SCORING_DATE = datetime(2026, 1, 1)
@@ -100,8 +100,7 @@ class ChatTemplate:
             if isinstance(prompt.content, str):
                 ending = opened.rpartition(_QUESTION)[2]
             else:
-                pairs = zip(opened, self.apply(asked, opens_turn=False), strict=False)
-                ending = opened[sum(1 for _ in takewhile(lambda pair: eq(*pair), pairs)) :]
+                ending = opened[shared_length(opened, self.apply(asked, opens_turn=False)) :]
             if text.endswith(ending) and (ending or not isinstance(prompt.content, str)):
                 reasoning = dict.fromkeys(REASONING_KEYS, _REASONING)
                 return [self._lead(asked, opened, fields) for fields in ({}, reasoning)]

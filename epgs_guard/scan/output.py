@@ -39,12 +39,13 @@ class Output:
         draft = _hidden(path, ".jsonl")
         candidates = [draft] if self.is_spreadsheet else [draft, path]
         resumed = None if overwrite else next(filter(self._is_ours, candidates), None)
-        if not (overwrite or resumed) and any(map(_holds_data, (path, draft))):
+        holds_data = any(map(_holds_data, (path, draft)))
+        if not (overwrite or resumed) and holds_data:
             raise InputError(
                 f"{path} exists, and is not from a scan with this model and these options. "
                 "Choose another --output, or pass --overwrite."
             )
-        needs_draft = self.is_spreadsheet or any(map(_holds_data, (path, draft)))
+        needs_draft = self.is_spreadsheet or holds_data
         self._journal = Journal(resumed or (draft if needs_draft else path))
         self._has_begun = resumed is not None
         self._last_line = b""

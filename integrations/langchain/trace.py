@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import is_dataclass
+from functools import cached_property
 from typing import Any
 from uuid import UUID
 
@@ -53,21 +54,22 @@ class Trace(RunFollower):
         return self._any_carries(call, [[text for _, text in _texts(value, ("",))]], rivals=[])
 
     def _any_carries(
-        self, call: ModelCall, values: Iterable[list[str]], rivals: Sequence[ModelCall]
+        self, call: ModelCall, values: Sequence[list[str]], rivals: Sequence[ModelCall]
     ) -> bool:
         """Whether a value holds the reply, or is mostly made of its words, as a parsed one is.
 
         Words that one of the `rivals` explains as well are its own, as a revision's are.
         """
         reply = _reply(call)
-        before = (*self._inputs[: self._calls[call]], *self._documents)
-        known = {text for value in before for _, text in _texts(value, ("",))}
+        if not _words(reply):
+            return False
+        if any(reply in map(str.strip, texts) for texts in values):
+            return True
+        earlier = self._calls[call]
         # A grader's "yes" is not in the output just because the answer begins with that word.
         others = [text for text in map(_reply, self._calls) if text not in reply]
-        for texts in values if _words(reply) else ():
-            if reply in map(str.strip, texts):
-                return True
-            fresh = "\n".join(text for text in texts if text not in known)
+        for texts in values:
+            fresh = "\n".join(t for t in texts if self._first_seen.get(t, earlier) >= earlier)
             for other in others:
                 fresh = fresh.replace(other, "")
             words = _words(fresh)
@@ -76,6 +78,15 @@ class Trace(RunFollower):
             if is_made_of_it or _phrase(reply) in _phrase(fresh):
                 return True
         return False
+
+    @cached_property
+    def _first_seen(self) -> dict[str, int]:
+        """For each text, the first input that held it, once the invocation is over."""
+        first = {text: -1 for document in self._documents for _, text in _texts(document, ("",))}
+        for number, value in enumerate(self._inputs):
+            for _, text in _texts(value, ("",)):
+                first.setdefault(text, number)
+        return first
 
 
 def _reply(call: ModelCall) -> str:
