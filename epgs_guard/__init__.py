@@ -16,7 +16,7 @@ from epgs_guard.errors import (
     SettingsError,
 )
 from epgs_guard.generation.actions import Fallback, Regenerate
-from epgs_guard.verdict import Chunk, Sentence, Signals, Span, Verdict
+from epgs_guard.verdict import Chunk, Citation, Sentence, Signals, Span, Verdict
 
 if TYPE_CHECKING:
     from epgs_guard.detector import EPGSDetector
@@ -27,6 +27,7 @@ __all__ = [
     "CalibrationError",
     "CheckError",
     "Chunk",
+    "Citation",
     "EPGSDetector",
     "EPGSError",
     "EmptyAnswerError",

@@ -15,10 +15,10 @@ from epgs_guard.generation.actions import OnFlagged, action_for
 from epgs_guard.generation.generating import generate
 from epgs_guard.generation.relay import arelay, relay
 from epgs_guard.generation.streaming import Stream
-from epgs_guard.inputs.exchanges import count_tokens
 from epgs_guard.inputs.items import Item, items_of
 from epgs_guard.inputs.prompts import ArgumentsLike, PromptLike, ToolsLike
 from epgs_guard.inputs.replies import AnswerLike
+from epgs_guard.inputs.sources import SourcesLike
 from epgs_guard.pipeline.checking import Checker
 from epgs_guard.pipeline.measuring import Measurer
 from epgs_guard.risk.calibration import Calibration
@@ -98,8 +98,9 @@ class EPGSDetector:
 
     @property
     def calibration(self) -> Calibration:
-        """The one in force: the user's own, or else a shipped or the generic one."""
-        return self._checker.calibration()
+        """The user's own, or else the shipped or generic one for answers without sources."""
+        own = self._checker.own
+        return self._checker.calibration(with_sources=bool(own and own.with_sources))
 
     @property
     def window(self) -> int:
@@ -123,13 +124,14 @@ class EPGSDetector:
         prompt: PromptLike,
         answer: AnswerLike = "",
         *,
+        sources: SourcesLike = None,
         chat: bool | None = None,
         tools: ToolsLike = None,
         template_arguments: ArgumentsLike = None,
     ) -> int:
         """Without running the model. Raises as `check` would for a bad or too long input."""
-        item = self._item(prompt, answer, chat, tools, template_arguments)
-        return count_tokens(self._measurer.encoder, item)
+        item = self._item(prompt, answer, sources, chat, tools, template_arguments)
+        return self._measurer.planner.count_tokens(item)
 
     def not_checked(self, answer: object, error: Exception) -> Verdict:
         """The verdict for an answer that `error` kept from being checked, under `on_error`."""
@@ -140,21 +142,26 @@ class EPGSDetector:
         prompt: PromptLike,
         answer: AnswerLike,
         *,
+        sources: SourcesLike = None,
         chat: bool | None = None,
         tools: ToolsLike = None,
         template_arguments: ArgumentsLike = None,
     ) -> Verdict:
         """Judge a text or an assistant message. Raises an `EPGSError` if it cannot be checked.
 
+        `sources` are texts that it must agree with. Without them, the prompt's passages serve.
         `tools` and `template_arguments` go to the chat template.
         """
-        return self._checker.check(self._item(prompt, answer, chat, tools, template_arguments))
+        return self._checker.check(
+            self._item(prompt, answer, sources, chat, tools, template_arguments)
+        )
 
     async def acheck(
         self,
         prompt: PromptLike,
         answer: AnswerLike,
         *,
+        sources: SourcesLike = None,
         chat: bool | None = None,
         tools: ToolsLike = None,
         template_arguments: ArgumentsLike = None,
@@ -164,6 +171,7 @@ class EPGSDetector:
             self.check,
             prompt,
             answer,
+            sources=sources,
             chat=chat,
             tools=tools,
             template_arguments=template_arguments,
@@ -174,15 +182,16 @@ class EPGSDetector:
         prompts: Iterable[PromptLike],
         answers: Iterable[AnswerLike],
         *,
+        sources: SourcesLike | Sequence[SourcesLike] = None,
         chat: bool | None = None,
         tools: ToolsLike = None,
         template_arguments: ArgumentsLike | Sequence[ArgumentsLike] = None,
     ) -> list[Verdict]:
         """Judge answers in order. One that cannot be checked comes back with kind "error".
 
-        `tools` and `template_arguments` serve all prompts, or are lists with an entry for each.
+        `sources`, `tools` and `template_arguments` serve all prompts, or have an entry for each.
         """
-        batch = self._item(prompts, answers, chat, tools, template_arguments)
+        batch = self._item(prompts, answers, sources, chat, tools, template_arguments)
         return self._checker.check_all(items_of(batch))
 
     @overload
@@ -193,6 +202,7 @@ class EPGSDetector:
         self,
         prompt: Any,
         *,
+        sources: SourcesLike = None,
         chat: bool | None = None,
         tools: ToolsLike = None,
         template_arguments: ArgumentsLike = None,
@@ -201,15 +211,17 @@ class EPGSDetector:
     ) -> Verdict | list[Verdict]:
         """Answer as `model.generate(**arguments)` would, and judge the answer.
 
+        The model is shown the `sources` that the prompt lacks.
         A list of prompts, or `num_return_sequences` above 1, gives a list of verdicts.
         """
-        asked = self._item(prompt, None, chat, tools, template_arguments)
+        asked = self._item(prompt, None, sources, chat, tools, template_arguments)
         return generate(self._checker, asked, action_for(on_flagged), arguments)
 
     def stream(
         self,
         prompt: PromptLike,
         *,
+        sources: SourcesLike = None,
         chat: bool | None = None,
         tools: ToolsLike = None,
         template_arguments: ArgumentsLike = None,
@@ -222,13 +234,14 @@ class EPGSDetector:
         With `hold_back`, a sentence's text comes only once it has passed. Closing the stream
         stops the generation.
         """
-        asked = self._item(prompt, None, chat, tools, template_arguments)
+        asked = self._item(prompt, None, sources, chat, tools, template_arguments)
         return relay(Stream(self._checker, asked, action_for(on_flagged), hold_back, arguments).run)
 
     def astream(
         self,
         prompt: PromptLike,
         *,
+        sources: SourcesLike = None,
         chat: bool | None = None,
         tools: ToolsLike = None,
         template_arguments: ArgumentsLike = None,
@@ -237,7 +250,7 @@ class EPGSDetector:
         **arguments: Any,
     ) -> AsyncGenerator[Chunk, None]:
         """`stream`, for an event loop."""
-        asked = self._item(prompt, None, chat, tools, template_arguments)
+        asked = self._item(prompt, None, sources, chat, tools, template_arguments)
         return arelay(
             Stream(self._checker, asked, action_for(on_flagged), hold_back, arguments).run
         )
@@ -250,6 +263,7 @@ class EPGSDetector:
         score: Score | None = None,
         base_rate: float | None = None,
         name: str = "user",
+        sources: SourcesLike = None,
         chat: bool | None = None,
         tools: ToolsLike = None,
         template_arguments: ArgumentsLike = None,
@@ -263,16 +277,24 @@ class EPGSDetector:
         """
         score = self._default_score if score is None else score
         goal = Goal(max_false_alarms=max_false_alarms, score=score, base_rate=base_rate, name=name)
-        shared = self._item(None, None, chat, tools, template_arguments)
+        shared = self._item(None, None, sources, chat, tools, template_arguments)
         return calibrate(self._checker, examples, goal, shared, progress, arguments)
 
     def _item(
-        self, prompt: object, answer: object, chat: object, tools: object, arguments: object
+        self,
+        prompt: object,
+        answer: object,
+        sources: object,
+        chat: object,
+        tools: object,
+        arguments: object,
     ) -> Item:
         if not isinstance(chat, bool | None):
             raise SettingsError(f"chat= takes True or False, not {chat!r}.")
         is_chat = self._settings.chat if chat is None else chat
-        return Item(prompt, answer, is_chat, tools=tools, template_arguments=arguments)
+        return Item(
+            prompt, answer, is_chat, tools=tools, template_arguments=arguments, sources=sources
+        )
 
 
 def _calibration(given: object) -> Calibration | None:

@@ -8,7 +8,16 @@ from pydantic import BaseModel, ConfigDict
 KEY = "epgs_guard"
 
 Unscored = Literal["abstained", "no_claims"]
-Kind = Literal["reliable", "transient", "stubborn", "abstained", "no_claims", "error"]
+Kind = Literal[
+    "reliable",
+    "contradicted",
+    "unsupported",
+    "transient",
+    "stubborn",
+    "abstained",
+    "no_claims",
+    "error",
+]
 Score = Literal["risk", "epgs"]
 
 
@@ -39,6 +48,16 @@ class Span(Result):
     flagged: bool
 
 
+class Citation(Result):
+    """Words of `sources[source]`, or else of the prompt's message number `message`."""
+
+    source: int | None = None
+    message: int | None = None
+    start: int
+    end: int
+    text: str
+
+
 class Sentence(Result):
     """A sentence, or a block of code: `verdict.answer[start:end] == text`."""
 
@@ -48,6 +67,7 @@ class Sentence(Result):
     kind: Kind
     risk: float | None = None  # None if it was not scored
     flagged: bool = False
+    citations: tuple[Citation, ...] = ()  # best first: the words that support or contradict it
 
 
 class CalibrationInfo(Result):

@@ -13,6 +13,10 @@ GPT2 = "openai-community/gpt2"
 PROGRAM = [sys.executable, "-m", "epgs_guard"]
 
 JAWS = ("Who directed Jaws?", "Jaws was directed by Ridley Scott.")
+HARBOR = (
+    "Harbor costs $24 per month. Monthly plans are not refundable. Sync does not run on Linux. "
+    "Refunds need sign-off from two managers."
+)
 # The smallest model hardly doubts that another director made it.
 PLAINLY_WRONG = (JAWS[0], "Jaws was directed by Pablo Neruda.")
 PAIRS = [

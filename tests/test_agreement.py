@@ -7,6 +7,8 @@ from peft import LoraConfig, get_peft_model
 
 from benchmarks.timing import peak_bytes
 from epgs_guard import EPGSDetector
+from epgs_guard.engine.engine import Engine
+from epgs_guard.engine.readings import Contrast
 from epgs_guard.engine.tuned import ARCHITECTURES
 from epgs_guard.maskers import NERMasker
 from epgs_guard.perturbations import Dropout, EmbeddingNoise, Paraphrase
@@ -42,6 +44,48 @@ def assert_paths_agree(model, tokenizer, pairs=PAIRS, **options):
     for verdict, pair in zip(tuned.check_batch(*zip(*pairs, strict=True)), pairs, strict=True):
         assert verdict.error is None
         assert_same_scores(verdict, plain.check(*pair))
+
+
+def contrasts_agree(model):
+    """Every number that is read of an answer with sources, whichever path reads it."""
+    lead = tuple(range(10, 310))
+    answers = [tuple(range(400, 400 + length)) for length in (1, 70)]
+    contrasts = [
+        Contrast((*lead, *answer), (*lead[:3], *answer), len(answer), (3, 100, 296, 299))
+        for answer in answers
+    ]
+    tuned, plain = (Engine(model, "last_block", is_tuned, 2**30) for is_tuned in (True, False))
+    for fast, oracle in zip(
+        tuned.contrast(contrasts)[1], plain.contrast(contrasts)[1], strict=True
+    ):
+        assert oracle.attention.shape[1] > 0
+        for own, expected in zip(fast, oracle, strict=True):
+            np.testing.assert_allclose(own, expected, rtol=2e-3, atol=2e-4)
+
+
+@pytest.mark.parametrize("attention", ["sdpa", "eager"])
+@pytest.mark.parametrize("architecture", sorted(ARCHITECTURES))
+def test_every_architecture_reads_sources_alike_on_both_paths(architecture, attention):
+    contrasts_agree(tiny_model(architecture, attention, **OVERRIDES.get(architecture, {})))
+
+
+def test_withheld_epgs_and_attention_are_what_the_model_itself_gives():
+    model = tiny_model(attention="eager", tie_word_embeddings=False)
+    contrast = Contrast((5, 6, 7, 8, 9, 20, 21), (5, 9, 20, 21), scored=2, edges=(1, 3, 4))
+    (found,) = Engine(model, "last_block", True, 0).contrast([contrast])[1]
+
+    def gradient(ids):
+        logits = model(torch.tensor([ids])).logits[0, -2]
+        return torch.autograd.grad(-logits.log_softmax(0)[21], model.lm_head.weight)[0].flatten()
+
+    gradients = gradient(contrast.ids), gradient(contrast.ids_without)
+    cosine = float(torch.cosine_similarity(*gradients, dim=0))
+    assert found.error_cosine[1] * found.state_cosine[1] == pytest.approx(cosine, rel=1e-3)
+    assert found.gradient_norm[1] == pytest.approx([float(g.norm()) for g in gradients], rel=1e-3)
+    last = model(torch.tensor([contrast.ids]), output_attentions=True).attentions[-1].detach()
+    on_source = last[0, :, -1, 1:4]
+    expected = torch.cat([on_source.sum(1), on_source.amax(1)])
+    np.testing.assert_allclose(found.attention[1, -len(expected) :], expected, rtol=1e-3)
 
 
 @pytest.mark.parametrize("location", LOCATIONS)

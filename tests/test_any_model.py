@@ -10,7 +10,17 @@ from peft import LoraConfig, get_peft_model
 from transformers import AutoModelForCausalLM, BitsAndBytesConfig
 
 from epgs_guard import EPGSDetector, ModelError
-from tests.support import JAWS, NO_GROUPED_HEADS, PAIRS, assert_same_scores, scripted, tiny_model
+from epgs_guard.engine.engine import Engine
+from epgs_guard.engine.readings import Contrast
+from tests.support import (
+    HARBOR,
+    JAWS,
+    NO_GROUPED_HEADS,
+    PAIRS,
+    assert_same_scores,
+    scripted,
+    tiny_model,
+)
 
 UNKNOWN = {
     "bloom": NO_GROUPED_HEADS,
@@ -33,6 +43,23 @@ QUANTISATIONS = {
 }
 # bitsandbytes works on blocks of 64 weights.
 WIDE = {"hidden_size": 64, "intermediate_size": 128, "head_dim": 16, "initializer_range": 0.05}
+
+
+@pytest.mark.parametrize("architecture", UNKNOWN)
+def test_an_unknown_architecture_reads_sources_as_its_own_forward_pass_does(
+    tokenizer, architecture
+):
+    model = tiny_model(architecture, "eager", **UNKNOWN[architecture])
+    ids = tuple(range(10, 30))
+    (found,) = Engine(model, "last_block", True, 0).contrast([Contrast(ids, ids[12:], 4, (0, 12))])[
+        1
+    ]
+    logits = model(torch.tensor([ids]), use_cache=False).logits[0, -5:-1]
+    nll = torch.nn.functional.cross_entropy(logits, torch.tensor(ids[-4:]), reduction="none")
+    assert found.nll[:, 0] == pytest.approx(nll.tolist(), rel=1e-3)
+    assert bool(found.attention.size) == (architecture not in ("bloom", "falcon", "mamba"))
+    detector = EPGSDetector(model, tokenizer, verifier=None)
+    assert detector.check("What does it cost?", "It costs $24.", sources=[HARBOR]).risk is not None
 
 
 @pytest.mark.parametrize("architecture", UNKNOWN)

@@ -46,8 +46,9 @@ def test_an_error_is_one_line():
 def test_demo():
     result = run_command("demo")
     assert result.exit_code == 0
-    assert all(answer in result.stdout for _, answer in EXAMPLES)
+    assert all(answer in result.stdout for _, answer, _ in EXAMPLES)
     assert "doubtful: Ridley Scott" in result.stdout
+    assert "source 0 says: Monthly plans are not refundable." in result.stdout
 
 
 def test_help_does_not_wait_for_torch():

@@ -7,6 +7,7 @@ from epgs_guard import Calibration
 from epgs_guard.calibration import intervals
 from epgs_guard.risk.head import riskiest, scored_sentences
 from epgs_guard.risk.verdicts import verdict_for, would_repeat
+from epgs_guard.signals.sentences import SentenceEvidence
 
 # With fewer answers in a class, an AUROC says next to nothing.
 MIN_IN_CLASS = 10
@@ -19,11 +20,12 @@ def judged(rows: Sequence[Row], calibration: Calibration) -> list[Row]:
         scores: Row = {"risk": 0.0, "nll": 0.0, "flagged": False, "repeats": False, "verdict": None}
         if evidence := row["evidence"]:
             verdict = verdict_for(evidence, calibration)
+            sentence = riskiest(scored_sentences(evidence, calibration.heads)).sentence
             scores = {
                 "risk": verdict.risk,
                 "nll": evidence.signals.nll,
                 "flagged": verdict.flagged,
-                "repeats": would_repeat(riskiest(scored_sentences(evidence, calibration.heads))[1]),
+                "repeats": isinstance(sentence, SentenceEvidence) and would_repeat(sentence),
                 "verdict": verdict,
             }
         results.append(row | scores)

@@ -119,7 +119,8 @@ def _thorough(
     answers: Sequence[Labelled], head: Head, odds: Sequence[float]
 ) -> tuple[Head, list[float]]:
     """The head corrected by the second look, and each answer's held-out log-odds under it."""
-    looked = [i for i, a in enumerate(answers) if a.sentence.observed(second_look.QUESTION)]
+    names = second_look.SIGNAL.numbers
+    looked = [i for i, answer in enumerate(answers) if features_of(answer.sentence, names)]
     rows, start = [answers[i] for i in looked], [odds[i] for i in looked]
     corrected = fit_head(rows, THOROUGH, BASE_RATE, head, start)
     trust = corrected.terms["fact_surprise"].weight / head.terms["fact_surprise"].weight

@@ -53,7 +53,9 @@ class Store:
 
     @cached_property
     def _measurer(self) -> Measurer:
-        return Measurer(*load(self._model), Settings(thorough=True, cache_bytes=CACHE_BYTES))
+        return Measurer(
+            *load(self._model), Settings(thorough=True, find_sources=False, cache_bytes=CACHE_BYTES)
+        )
 
     def _measure(self, part: Part, rows: Sequence[Row]) -> list[Row]:
         answers = {number: row.get("answer") for number, row in enumerate(rows)}

@@ -53,7 +53,7 @@ class Lab:
     def measurer(self, options: Mapping[str, Any]) -> Measurer:
         """Scorers of one location share an engine, so that a clean prompt is computed once."""
         if (key := repr(options)) not in self._measurers:
-            settings = Settings(**options)
+            settings = Settings(**{**options, "find_sources": False})
             engine = self._engines.get(settings.location)
             self._measurers[key] = Measurer(self.model, self.tokenizer, settings, engine)
             self._engines[settings.location] = self._measurers[key].engine

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from benchmarks.data import DATA
-from benchmarks.speed import checks, generation, layers, lengths, service
+from benchmarks.speed import checks, generation, layers, lengths, service, sources
 from benchmarks.speed.bench import Bench
 from benchmarks.timing import Ratio
 from epgs_guard.engine.loading import load
@@ -19,6 +19,7 @@ PARTS: dict[str, Callable[[Bench], Iterator[Ratio]]] = {
     "shared": lengths.time_shared_prompt,
     "answers": lengths.time_answers,
     "memory": lengths.measure_memory,
+    "sources": sources.time_sources,
     "generation": generation.time_generation,
     "langchain": layers.time_langchain,
     "calibrate": checks.time_calibrate,

@@ -47,8 +47,12 @@ class Bench:
     shrink: int = 1  # Lengths are divided by this, to try the benchmark out.
 
     def detector(self, **options: Any) -> EPGSDetector:
-        """Each case needs its own, so that none finds an item that another has cached."""
-        return EPGSDetector(self.model, self.tokenizer, chat=False, **options)
+        """Each case needs its own, so that none finds an item that another has cached.
+
+        Passages only lend these prompts their length. `sources.py` times answers with sources.
+        """
+        options = {"chat": False, "find_sources": False} | options
+        return EPGSDetector(self.model, self.tokenizer, **options)
 
     @cached_property
     def five_shot(self) -> list[Row]:

@@ -8,14 +8,14 @@ from scipy.special import logit
 from epgs_guard.calibration.examples import LabelledEvidence
 from epgs_guard.calibration.fitting import Freedom, Labelled, balance, fit_head, held_out_log_odds
 from epgs_guard.risk.calibration import Calibration
-from epgs_guard.risk.head import Head, riskiest, scored_sentences
+from epgs_guard.risk.head import Head, Role, riskiest, scored_sentences
 from epgs_guard.risk.report import Fitted
 from epgs_guard.signals.catalogue import all_signals
-from epgs_guard.signals.sentences import Role
 
 MIN_OF_EACH_CLASS = 10
 
-_WEIGHTS = {name: 0.3 for signal in all_signals() for name in signal.numbers}
+_SPREAD = 0.3
+_WEIGHTS = {name: _SPREAD for signal in all_signals() for name in signal.numbers}
 _STATES = [name for signal in all_signals() for name in signal.vectors]
 # From the least freedom to the most. The first changes no answer's rank.
 _CHOICES: list[tuple[Fitted, Freedom]] = [
@@ -46,17 +46,22 @@ def adapt(
         can_hold_out = len({row.question for row in rows}) > 1
         if not (can_hold_out and has_both_classes([row.wrong for row in rows])):
             continue
-        choice, odds = _choose(rows, head, stock.info.base_rate)
+        freedoms = [freedom for _, freedom in _CHOICES]
+        if stock.with_sources:  # Its probes are fixed, and come as numbers.
+            freedoms = [freedoms[0], Freedom(dict.fromkeys(head.terms, _SPREAD), {})]
+        choice, odds = _choose(rows, head, freedoms, stock.info.base_rate)
         if choice:
-            heads[role] = fit_head(rows, _CHOICES[choice][1], stock.info.base_rate, head)
+            heads[role] = fit_head(rows, freedoms[choice], stock.info.base_rate, head)
             scores[own] += np.array(odds) - [head.log_odds(row.sentence) for row in rows]
             most = max(most, choice)
     return heads, scores.tolist(), _CHOICES[most][0]
 
 
-def _choose(rows: Sequence[Labelled], head: Head, base_rate: float) -> tuple[int, list[float]]:
+def _choose(
+    rows: Sequence[Labelled], head: Head, freedoms: Sequence[Freedom], base_rate: float
+) -> tuple[int, list[float]]:
     signs = np.where([row.wrong for row in rows], -1, 1)
-    tried = [held_out_log_odds(rows, freedom, base_rate, head) for _, freedom in _CHOICES]
+    tried = [held_out_log_odds(rows, freedom, base_rate, head) for freedom in freedoms]
     losses = [
         balance(rows) @ np.logaddexp(0, signs * (np.array(odds) - logit(base_rate)))
         for odds in tried

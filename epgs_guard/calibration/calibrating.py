@@ -13,6 +13,7 @@ from epgs_guard.calibration import conformal, intervals
 from epgs_guard.calibration.adapting import MIN_OF_EACH_CLASS, adapt, has_both_classes
 from epgs_guard.calibration.examples import LabelledEvidence
 from epgs_guard.calibration.fitting import regress
+from epgs_guard.errors import CalibrationError
 from epgs_guard.risk.binding import Binding
 from epgs_guard.risk.calibration import Calibration
 from epgs_guard.risk.report import Fitted, Report
@@ -40,8 +41,31 @@ def fit_calibration(
     current: Calibration | None,
 ) -> Calibration:
     """`current` is the user's own calibration, if the detector has one."""
+    # Answers with sources and answers without each get their own heads and threshold.
+    kinds = ([e for e in examples if e.has_sources == kind] for kind in (False, True))
+    usual, rarer = sorted(kinds, key=lambda own: -sum(not example.wrong for example in own))
+    other = None
+    if rarer:
+        try:
+            other = _fit_one_kind(rarer, Counter(), goal, settings, current)
+        except CalibrationError:
+            kind = "with" if rarer[0].has_sources else "without"
+            left_out = left_out + Counter({f"too few answers {kind} sources": len(rarer)})
+    made = _fit_one_kind(usual, left_out, goal, settings, current)
+    return made.model_copy(update={"other": other})
+
+
+def _fit_one_kind(
+    examples: Sequence[LabelledEvidence],
+    left_out: Counter[str],
+    goal: Goal,
+    settings: Settings,
+    current: Calibration | None,
+) -> Calibration:
     conditions = [example.evidence.conditions for example in examples]
-    stock = stock_calibration(conditions[0].weights if conditions else None, settings)
+    with_sources = any(example.has_sources for example in examples)
+    stock = stock_calibration(conditions[0].weights if conditions else None, settings, with_sources)
+    current = current and current.for_traffic(with_sources)
     fit, held_out = _split(examples, goal.max_false_alarms)
     fitted: Fitted = "threshold"
     if goal.score == "risk" and has_both_classes([example.wrong for example in fit]):
@@ -87,8 +111,10 @@ def fit_calibration(
         score=goal.score,
     )
     report = _report(wrong, held_out, risks, info, left_out, fitted)
-    binding = Binding.of(conditions[0].weights.fingerprint, settings, conditions)
-    return made.model_copy(update={"info": info, "binding": binding, "report": report})
+    binding = Binding.of(conditions[0].weights.fingerprint, settings, conditions, with_sources)
+    return made.model_copy(
+        update={"info": info, "binding": binding, "report": report, "other": None}
+    )
 
 
 def _split(

@@ -11,14 +11,15 @@ from rich.progress import Progress
 from epgs_guard.calibration.labelling import is_correct
 from epgs_guard.claims.questions import find_question
 from epgs_guard.digests import digest
-from epgs_guard.errors import CalibrationError, InputError
+from epgs_guard.errors import CalibrationError, InputError, ModelError
 from epgs_guard.generation.arguments import Arguments
 from epgs_guard.generation.writing import Request, write_answers
 from epgs_guard.inputs.items import Item
 from epgs_guard.inputs.prompts import read_prompt
 from epgs_guard.inputs.replies import read_reply
+from epgs_guard.inputs.sources import read_sources
 from epgs_guard.pipeline.measuring import Measurer, Outcome
-from epgs_guard.signals.evidence import Evidence
+from epgs_guard.signals.grounded import AnyEvidence, GroundedEvidence
 from epgs_guard.verdict import Verdict
 
 CHECKED_AT_ONCE = 32
@@ -33,6 +34,13 @@ class Example(NamedTuple):
     references: Sequence[str]
     tools: object = None
     template_arguments: object = None
+    sources: object = None
+
+    @property
+    def digest(self) -> str:
+        """One prompt, such as "Summarise this.", may come with many sources."""
+        texts = [source.text for source in read_sources(self.sources) or []]
+        return digest([self.prompt, texts] if texts else self.prompt)
 
     def item(self, shared: Item) -> Item:
         return replace(
@@ -41,13 +49,18 @@ class Example(NamedTuple):
             answer=self.answer,
             tools=self.tools or shared.tools,
             template_arguments=self.template_arguments or shared.template_arguments,
+            sources=shared.sources if self.sources is None else self.sources,
         )
 
 
 class LabelledEvidence(NamedTuple):
-    evidence: Evidence
+    evidence: AnyEvidence
     wrong: bool
     prompt_digest: str
+
+    @property
+    def has_sources(self) -> bool:
+        return isinstance(self.evidence, GroundedEvidence)
 
 
 def read_examples(examples: object) -> list[Example]:
@@ -74,7 +87,8 @@ def read_example(example: object) -> Example:
     answer, correct, references = (example.get(key) for key in ("answer", "correct", "answers"))
     if answer is not None:
         read_reply(answer)
-    own = example.get("tools"), example.get("template_arguments")
+    read_sources(example.get("sources"))
+    own = example.get("tools"), example.get("template_arguments"), example.get("sources")
     if correct is not None:
         if answer is None or correct not in (True, False):
             raise InputError("`correct` must be True or False, and needs an `answer` beside it.")
@@ -103,11 +117,13 @@ def measure_examples(
     with Progress(console=Console(stderr=True), disable=not show_progress) as progress:
         task = progress.add_task("Calibrating", total=len(examples))
         for example, outcome in _outcomes(measurer, examples, shared, arguments):
-            if isinstance(outcome, Evidence):
+            if isinstance(outcome, AnyEvidence):
                 correct = example.correct
                 if correct is None:
                     correct = is_correct(example.question, outcome.answer, example.references)
-                measured.append(LabelledEvidence(outcome, not correct, digest(example.prompt)))
+                measured.append(LabelledEvidence(outcome, not correct, example.digest))
+            elif isinstance(outcome, ModelError):
+                raise outcome
             else:
                 left_out[_cause(outcome)] += 1
             progress.advance(task)

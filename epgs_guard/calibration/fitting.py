@@ -12,7 +12,7 @@ from sklearn.model_selection import GroupKFold
 
 from epgs_guard.risk.head import Head, Probe, Term
 from epgs_guard.signals.catalogue import features_of
-from epgs_guard.signals.sentences import SentenceEvidence
+from epgs_guard.signals.grounded import AnySentence
 
 FOLDS = 5
 # A feature that barely varies among the examples must not get a huge weight for that.
@@ -20,7 +20,7 @@ MIN_DEVIATION = 0.25
 
 
 class Labelled(NamedTuple):
-    sentence: SentenceEvidence
+    sentence: AnySentence
     wrong: bool
     question: str  # sentences on one question stay in one fold
     source: str = ""  # the set of questions that it comes from

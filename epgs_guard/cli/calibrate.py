@@ -9,6 +9,7 @@ from epgs_guard.cli.common import (
     DetectorOptions,
     Encoding,
     PromptColumn,
+    SourcesColumn,
     TableArgument,
     detector_command,
 )
@@ -40,6 +41,7 @@ def calibrate(
     ] = MAX_NEW_TOKENS,
     prompt_column: PromptColumn = "prompt",
     answer_column: AnswerColumn = "answer",
+    sources_column: SourcesColumn = None,
     encoding: Encoding = "utf-8-sig",
 ) -> None:
     """Set the false-alarm rate on your own examples.
@@ -56,7 +58,11 @@ def calibrate(
         import_module("epgs_guard.risk.plots")
     examples = _examples(
         Table(
-            path=file, prompt_column=prompt_column, answer_column=answer_column, encoding=encoding
+            path=file,
+            prompt_column=prompt_column,
+            answer_column=answer_column,
+            sources_column=sources_column,
+            encoding=encoding,
         )
     )
     arguments: dict[str, Any] = {}
@@ -73,7 +79,9 @@ def calibrate(
         **arguments,
     )
     calibration.save(output)
-    typer.echo(f"{calibration.report}\nSaved. Use it with: --calibration {output}")
+    for own in filter(None, (calibration, calibration.other)):
+        typer.echo(f"Answers {'with' if own.with_sources else 'without'} sources: {own.report}")
+    typer.echo(f"Saved. Use it with: --calibration {output}")
     if plot:
         calibration.plot(plot)
 

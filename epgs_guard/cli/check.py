@@ -1,3 +1,4 @@
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -13,6 +14,12 @@ def check(
     options: DetectorOptions,
     prompt: Annotated[str, typer.Argument(help="What was asked.")],
     answer: Annotated[str, typer.Argument(help="The answer to judge.")],
+    source: Annotated[
+        list[str] | None, typer.Option(metavar="TEXT", help="What it must agree with. Repeatable.")
+    ] = None,
+    source_file: Annotated[
+        list[Path] | None, typer.Option(help="The same, from a UTF-8 text file.")
+    ] = None,
     tools: Annotated[
         str | None, typer.Option(metavar="JSON", help="A list of tool schemas, for the template.")
     ] = None,
@@ -29,7 +36,10 @@ def check(
         _parsed("--tools", tools),
         _parsed("--template-arguments", template_arguments),
     )
-    verdict = options.load().check(prompt, answer, tools=schemas, template_arguments=arguments)
+    sources = [*(source or ()), *map(_text_in, source_file or ())] or None
+    verdict = options.load().check(
+        prompt, answer, sources=sources, tools=schemas, template_arguments=arguments
+    )
     if json:
         typer.echo(verdict.model_dump_json())
     else:
@@ -37,6 +47,13 @@ def check(
         show_calibration(verdict)
     if fail_on_flag and verdict.flagged:
         raise typer.Exit(EXIT_FLAGGED)
+
+
+def _text_in(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except (OSError, UnicodeDecodeError) as error:
+        raise InputError(f"Cannot read {path} as UTF-8 text: {error}") from error
 
 
 def _parsed(option: str, text: str | None) -> Any:

@@ -28,6 +28,9 @@ ModelOption = Annotated[str, _about_detector("A Hugging Face model's name or fol
 TableArgument = Annotated[Path, typer.Argument(help="A .jsonl, .csv, .tsv or .parquet file.")]
 PromptColumn = Annotated[str, typer.Option(help="If there is none, `messages` is read.")]
 AnswerColumn = Annotated[str, typer.Option(help="If there is none, the last message is read.")]
+SourcesColumn = Annotated[
+    str | None, typer.Option(help="A text or a list of texts. Default: `sources`, if there is one.")
+]
 Encoding = Annotated[str, typer.Option(help="Of a text file, such as cp1252 or utf-16.")]
 
 
@@ -44,13 +47,18 @@ class DetectorOptions:
     perturbation: Annotated[
         str | None, _about_detector("end_noise, noise, prefix, paraphrase or dropout.")
     ] = None
+    verifier: Annotated[str | None, _about_detector("An entailment model, or none.")] = None
+    find_sources: Annotated[
+        bool, _about_detector("Whether passages in a prompt serve as sources.")
+    ] = True
     cache_bytes: Annotated[int | None, _about_detector("The prefix cache's bound.")] = None
     device: Annotated[str | None, _about_detector("Such as cpu or cuda:1.")] = None
     dtype: Annotated[str | None, _about_detector("float32, bfloat16 or float16.")] = None
 
     def given(self) -> dict[str, Any]:
         """Options left at None keep the library's defaults."""
-        return {name: value for name, value in vars(self).items() if value is not None}
+        given = {name: value for name, value in vars(self).items() if value is not None}
+        return given | ({"verifier": None} if self.verifier == "none" else {})
 
     def load(self) -> "EPGSDetector":
         from epgs_guard.detector import EPGSDetector

@@ -14,6 +14,7 @@ from epgs_guard.cli.common import (
     DetectorOptions,
     Encoding,
     PromptColumn,
+    SourcesColumn,
     TableArgument,
     detector_command,
 )
@@ -65,13 +66,18 @@ def scan(
     ] = None,
     prompt_column: PromptColumn = "prompt",
     answer_column: AnswerColumn = "answer",
+    sources_column: SourcesColumn = None,
     encoding: Encoding = "utf-8-sig",
 ) -> None:
     """Check every row of a file. A stopped scan resumes when run again."""
     if actors and not ray:
         raise SettingsError("--actors needs --ray.")
     table = Table(
-        path=file, prompt_column=prompt_column, answer_column=answer_column, encoding=encoding
+        path=file,
+        prompt_column=prompt_column,
+        answer_column=answer_column,
+        sources_column=sources_column,
+        encoding=encoding,
     )
     output = output or file.with_suffix(".checked.jsonl")
     given = options.given()
@@ -91,7 +97,9 @@ def scan(
         return verdicts
 
     deciding = {key: value for key, value in given.items() if key not in ("device", "cache_bytes")}
-    job = hashlib.sha256(to_json([deciding, prompt_column, answer_column])).hexdigest()
+    job = hashlib.sha256(
+        to_json([deciding, prompt_column, answer_column, sources_column])
+    ).hexdigest()
     tally = Scan(table, output, report, job, overwrite).run(runner)
     typer.echo(f"{tally}\nWritten to {output}")
     allowed = 0 if fail_on_flag else max_flagged

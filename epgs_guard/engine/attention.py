@@ -12,8 +12,9 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
-from transformers import AttentionInterface
+from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
+from transformers.masking_utils import eager_mask, sdpa_mask
 
 from epgs_guard.engine.anatomy import Anatomy
 
@@ -48,6 +49,7 @@ class AttentionCall:
     query: Tensor
     key: Tensor
     value: Tensor
+    mask: Tensor | None  # the model builds none once its attention is routed
     kernel: Callable[..., tuple[Tensor, Any]]
     options: dict[str, Any]
 
@@ -66,13 +68,16 @@ class AttentionCall:
             return attended.transpose(1, 2).contiguous()
         return self.kernel(self.module, query, key, value, mask, **self.options)[0]
 
+    def attend_as_asked(self) -> Tensor:
+        inputs = (self.query, self.key, self.value, self.mask)
+        return self.kernel(self.module, *inputs, **self.options)[0]
+
     def attend_causally(self, sight: Sight) -> Tensor:
         """For whole sequences, which need no mask unless they outgrow a sliding window."""
         length = self.key.shape[2]
         fits = length <= (self.options.get("sliding_window") or length)
         if fits and self.kernel is sdpa_attention_forward:
-            inputs = (self.query, self.key, self.value)
-            return self.kernel(self.module, *inputs, None, **self.options)[0]
+            return self.attend_as_asked()
         return self.attend(self.query, self.key, self.value, sight)
 
 
@@ -85,26 +90,41 @@ def _routed(eager: bool) -> Callable[..., tuple[Tensor, None]]:
         query: Tensor,
         key: Tensor,
         value: Tensor,
-        attention_mask: None,
-        router: Router,
+        attention_mask: Tensor | None,
+        router: Router = AttentionCall.attend_as_asked,  # Not every architecture passes it on.
         **options: Any,
     ) -> tuple[Tensor, None]:
         # Eager kernels differ between architectures: Gemma 2's soft-caps its scores.
         source = sys.modules[type(module).__module__]
         kernel = source.eager_attention_forward if eager else sdpa_attention_forward
-        return router(AttentionCall(module, query, key, value, kernel, options)), None
+        return router(
+            AttentionCall(module, query, key, value, attention_mask, kernel, options)
+        ), None
 
     return attention
 
 
-AttentionInterface.register("epgs_guard_eager", _routed(eager=True))
-AttentionInterface.register("epgs_guard_sdpa", _routed(eager=False))
+for _kernel, _mask in {"eager": eager_mask, "sdpa": sdpa_mask}.items():
+    AttentionInterface.register(f"epgs_guard_{_kernel}", _routed(_kernel == "eager"))
+    AttentionInterface.register(f"epgs_guard_masked_{_kernel}", _routed(_kernel == "eager"))
+    AttentionMaskInterface.register(f"epgs_guard_masked_{_kernel}", _mask)
 
 
 def route_attention(anatomy: Anatomy) -> None:
     """From now on this private copy needs `router=` in every forward pass."""
+    anatomy.config._attn_implementation = f"epgs_guard_{_kernel_of(anatomy)}"
+
+
+def expose_attention(anatomy: Anatomy) -> bool:
+    """The same, but with the model's own masks. False if the architecture cannot."""
+    source = vars(sys.modules[type(anatomy.model).__module__])
+    if is_able := {"ALL_ATTENTION_FUNCTIONS", "eager_attention_forward"} <= source.keys():
+        anatomy.config._attn_implementation = f"epgs_guard_masked_{_kernel_of(anatomy)}"
+    return is_able
+
+
+def _kernel_of(anatomy: Anatomy) -> str:
     own = anatomy.config._attn_implementation
     # Flash and flex attention cap the scores, as the eager kernel does and SDPA cannot.
     is_capped = own != "sdpa" and getattr(anatomy.config, "attn_logit_softcapping", None)
-    eager = own == "eager" or is_capped
-    anatomy.config._attn_implementation = "epgs_guard_eager" if eager else "epgs_guard_sdpa"
+    return "eager" if own == "eager" or is_capped or not anatomy.model._supports_sdpa else "sdpa"

@@ -13,13 +13,14 @@ from transformers import GenerationConfig
 
 from epgs_guard.engine import identity, tuned
 from epgs_guard.engine.anatomy import Anatomy, unwrap
+from epgs_guard.engine.contrast import WholeReader
 from epgs_guard.engine.eight_bit import eight_bit_layers, keep_inputs_exact
 from epgs_guard.engine.locations import Location, find_module
 from epgs_guard.engine.plain import PlainPath
 from epgs_guard.engine.prefix_cache import PrefixCache
 from epgs_guard.engine.private_copy import keep_loaded, private_copy
 from epgs_guard.engine.quantised import make_differentiable
-from epgs_guard.engine.readings import Bundle, Measurement
+from epgs_guard.engine.readings import Bundle, Contrast, Contrasted, Measurement
 from epgs_guard.engine.transcript import Transcript
 from epgs_guard.logs import log
 
@@ -79,6 +80,14 @@ class Engine:
             else:
                 flat = iter(path.measure(bundles))
             return Measured(self._weights, [list(islice(flat, len(b))) for b in bundles])
+
+    def contrast(self, contrasts: Sequence[Contrast]) -> tuple[identity.Weights, list[Contrasted]]:
+        with self._exclusive() as prepared:
+            if isinstance(prepared.path, tuned.TunedPath) and prepared.path.caches_every_block:
+                return self._weights, prepared.path.contrast(contrasts)
+            anatomy = Anatomy(private_copy(self._model))
+            keep_inputs_exact(anatomy.model)
+            return self._weights, WholeReader(anatomy).contrast(contrasts)
 
     @contextmanager
     def generator(self, record: bool) -> Iterator[tuple[Any, Transcript | None]]:

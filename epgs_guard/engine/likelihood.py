@@ -12,7 +12,7 @@ from torch import Tensor
 from epgs_guard.engine.anatomy import Anatomy
 from epgs_guard.engine.readings import Reading, TokenScore
 
-# A row is as wide as the vocabulary, so only a few are worked on at a time.
+# A row is as wide as the vocabulary, so a CPU's cache holds only a few at a time.
 ROWS_AT_ONCE = 4
 SMALLEST_SCALE = 1e-30
 # 64 MB in float32. Scoring holds about six tensors of that size.
@@ -59,10 +59,7 @@ def unscaled(inner_products: Tensor, scales: Tensor) -> list[list[float]]:
 def score_targets(logits: Tensor, readings: Sequence[Reading]) -> Scored:
     """`logits` has a row for each target of each reading."""
     labels = torch.tensor([label for r in readings for label in r.labels], device=logits.device)
-    gradient = torch.empty_like(logits, dtype=torch.float32)
-    parts = (tensor.split(ROWS_AT_ONCE) for tensor in (logits, labels[:, None], gradient))
-    table = torch.cat([_score_rows(*rows) for rows in zip(*parts, strict=True)]).cpu()
-
+    table, gradient = score_rows(logits, labels)
     counts = [len(reading.targets) for reading in readings]
     doubts = -torch.expm1(-table[:, 0])
     scales = torch.stack([own.max() for own in doubts.split(counts)]).clamp(min=SMALLEST_SCALE)
@@ -72,8 +69,16 @@ def score_targets(logits: Tensor, readings: Sequence[Reading]) -> Scored:
     return Scored(tokens, gradient.to(logits.dtype), scales.double())
 
 
-def _score_rows(logits: Tensor, labels: Tensor, gradient: Tensor) -> Tensor:
-    """The fields of `TokenScore` for each row. Fills in `gradient`."""
+def score_rows(logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+    """For each row: the fields of `TokenScore`, and p − y."""
+    gradient = torch.empty_like(logits, dtype=torch.float32)
+    at_once = ROWS_AT_ONCE if logits.is_cpu else len(logits)
+    parts = (tensor.split(at_once) for tensor in (logits, labels[:, None], gradient))
+    return torch.cat([_score_some(*rows) for rows in zip(*parts, strict=True)]).cpu(), gradient
+
+
+def _score_some(logits: Tensor, labels: Tensor, gradient: Tensor) -> Tensor:
+    """Fills in `gradient`."""
     log_probabilities = logits.log_softmax(1, dtype=torch.float32)
     probabilities = torch.exp(log_probabilities, out=gradient)
     own, (best, best_token) = log_probabilities.gather(1, labels)[:, 0], log_probabilities.max(1)

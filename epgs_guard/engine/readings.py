@@ -84,3 +84,29 @@ class Measurement:
     tokens: list[list[TokenScore]]
     inner_products: list[list[float]]
     states: np.ndarray | None = None  # a row for each of the first reading's `states_at`
+
+
+@dataclass(frozen=True)
+class Contrast:
+    """The same last tokens, read after a source and without it."""
+
+    ids: tuple[int, ...]
+    ids_without: tuple[int, ...]
+    scored: int  # how many tokens at the end of both
+    edges: tuple[int, ...]  # the positions at which the source's units begin, and the last ends
+
+
+class Contrasted(NamedTuple):
+    """A row for each scored token. Pairs of columns are with the source and without it."""
+
+    nll: np.ndarray
+    entropy: np.ndarray
+    best_nll: np.ndarray
+    # Of the token's own gradient at the LM head, (p − y) ⊗ h.
+    gradient_norm: np.ndarray
+    error_cosine: np.ndarray
+    state_cosine: np.ndarray
+    # After reading the token. A model without attention has no columns in `attention`.
+    states: np.ndarray
+    attention: np.ndarray  # each watched head's sum and peak on the source
+    votes: np.ndarray  # for each unit

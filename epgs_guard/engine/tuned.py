@@ -12,12 +12,13 @@ from transformers import DynamicCache
 
 from epgs_guard.engine.anatomy import Anatomy
 from epgs_guard.engine.attention import route_attention
+from epgs_guard.engine.contrast import contrast_after
 from epgs_guard.engine.cpu_linear import speed_up_linears
 from epgs_guard.engine.crown import Crown
 from epgs_guard.engine.inner_products import has_rule, is_mixture, layers_of
 from epgs_guard.engine.likelihood import most_rows
 from epgs_guard.engine.prefix_cache import NewRun, Path, PrefixCache, keys_and_values
-from epgs_guard.engine.readings import Bundle, Job, Measurement, Reading
+from epgs_guard.engine.readings import Bundle, Contrast, Contrasted, Job, Measurement, Reading
 from epgs_guard.engine.transcript import Transcript
 from epgs_guard.engine.trunk import compute_runs
 
@@ -76,16 +77,36 @@ class TunedPath:
             measurements += self._run_crown(*self._run_trunk(waiting, transcript))
         return measurements
 
+    @property
+    def caches_every_block(self) -> bool:
+        return self.block == len(self._anatomy.blocks) - 1
+
+    def contrast(self, contrasts: Sequence[Contrast]) -> list[Contrasted]:
+        """Needs `caches_every_block`."""
+
+        def fits(some: Sequence[Contrast]) -> bool:
+            rows = 2 * sum(one.scored + 1 for one in some)
+            return rows <= TRUNK_TOKENS and sum(len(one.ids) for one in some) <= CROWN_TOKENS
+
+        results = []
+        for batch in _batches(contrasts, fits):
+            leads = [ids[: -one.scored] for one in batch for ids in (one.ids, one.ids_without)]
+            results += contrast_after(self._anatomy, batch, self._paths_before_last(leads))
+        return results
+
     def past_of(self, ids: Sequence[int]) -> DynamicCache | None:
         """Keys and values of all but the last token, if the trunk reaches every block."""
-        if self.block < len(self._anatomy.blocks) - 1:
+        if not self.caches_every_block:
             return None
-        reading = Reading(tuple(ids), len(ids) - 1, targets=(len(ids) - 1,))
-        _, ((path,),) = self._run_trunk(deque([[[reading]]]), None)
+        (path,) = self._paths_before_last([ids])
         past = DynamicCache(config=self._anatomy.config)
         for depth in range(self.block + 1):
             past.update(*keys_and_values(path, depth), depth)
         return past
+
+    def _paths_before_last(self, sequences: Sequence[Sequence[int]]) -> list[Path]:
+        jobs = [[Reading(tuple(ids), len(ids) - 1, targets=(len(ids) - 1,))] for ids in sequences]
+        return [path for (path,) in self._run_trunk(deque([jobs]), None)[1]]
 
     def _run_trunk(
         self, waiting: deque[Bundle], transcript: Transcript | None

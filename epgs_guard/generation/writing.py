@@ -28,7 +28,7 @@ class Request:
     @classmethod
     def of(cls, measurer: Measurer, asked: Item) -> "Request":
         encoder = measurer.encoder
-        prompt = asked.read_prompt(encoder)
+        prompt = asked.prompt_to_answer(encoder)
         rendered = encoder.render(prompt, is_today=True)
         return cls(
             asked, encoder.prompt_ids(rendered), encoder.template.frame(prompt, rendered.text)

@@ -1,7 +1,7 @@
 """Prompt and answer → token ids, with each answer token's place in the answer."""
 
 import re
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,6 +13,7 @@ from epgs_guard.digests import digest
 from epgs_guard.errors import InputError, InputTooLongError, ModelError
 from epgs_guard.inputs.prompts import Prompt, read_prompt
 from epgs_guard.inputs.reasoning import THINK
+from epgs_guard.inputs.sources import refuse_surrogates
 from epgs_guard.inputs.spans import Bounds, overlapping
 from epgs_guard.inputs.template import ChatTemplate
 
@@ -139,6 +140,20 @@ class Encoder:
             offsets=[Bounds(max(a - join, 0), b - join) for a, b in offsets[start:]],
         )
 
+    def encode_lead(
+        self, lead: Rendered, places: Iterable[int], following: int
+    ) -> tuple[list[int], tuple[int, ...]]:
+        """`tokens_at`, for a text that `following` more tokens will be added to."""
+        opening, (ids, positions) = self._opening_for(lead), self.tokens_at(lead, places)
+        if (length := len(opening) + len(ids) + following) > self.window:
+            raise self._too_long(f"The answer and one part of its sources have {length:,} tokens")
+        return opening + ids, tuple(len(opening) + position for position in positions)
+
+    def tokens_at(self, text: Rendered, places: Iterable[int]) -> tuple[list[int], list[int]]:
+        """The text's ids, and how many of them begin before each of these characters."""
+        ids, offsets = self._tokenise(text)
+        return ids, [bisect_left(offsets, place, key=lambda token: token[0]) for place in places]
+
     def prompt_ids(self, prompt: Rendered) -> list[int]:
         """The ids to generate from."""
         ids = self._opening_for(prompt) + self._tokenise(prompt)[0]
@@ -182,10 +197,7 @@ class Encoder:
         )
 
     def _tokenise(self, rendered: Rendered) -> tuple[list[int], list[tuple[int, int]]]:
-        try:
-            rendered.text.encode()
-        except UnicodeEncodeError:
-            raise InputError("The text holds a lone surrogate. Decode it as UTF-8.") from None
+        refuse_surrogates(rendered.text)
         tokens = self.backend.encode(rendered.text, add_special_tokens=False)
         ids, offsets = [], []
         for token, (start, end) in zip(tokens.ids, tokens.offsets, strict=True):

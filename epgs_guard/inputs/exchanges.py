@@ -1,6 +1,5 @@
 """An item, read: the one way from a conversation and an answer to tokens."""
 
-from contextlib import suppress
 from dataclasses import dataclass
 
 from epgs_guard.errors import EmptyAnswerError
@@ -8,7 +7,8 @@ from epgs_guard.inputs.encoding import Encoder, Encoding, Generated, Rendered
 from epgs_guard.inputs.items import Item
 from epgs_guard.inputs.prompts import Prompt
 from epgs_guard.inputs.reasoning import HARMONY_END, Block, Frame
-from epgs_guard.inputs.replies import Reply, read_reply
+from epgs_guard.inputs.replies import Reply
+from epgs_guard.inputs.sources import refuse_surrogates
 
 
 @dataclass(frozen=True)
@@ -32,21 +32,12 @@ class Exchange:
         return self.encoder.encode(prompt.then(self.bridge), self.answer, self.generated)
 
 
-def read_exchange(encoder: Encoder, item: Item, reply: Reply) -> Exchange:
-    prompt = item.read_prompt(encoder)
+def read_exchange(encoder: Encoder, item: Item, reply: Reply, prompt: Prompt) -> Exchange:
     rendered = encoder.render(prompt)
     encoder.refuse_oversized(reply.text, reply.reasoning)
     frame = encoder.template.frame(prompt, rendered.text)
-    if reply.reasoning:
-        frame = frame._replace(may_lack_opener=False)
-    block = frame.find_reasoning(reply.text, is_as_written=item.generated is not None)
+    block, answer = _final_answer(encoder, item, reply, frame)
     start = block.end if block else 0
-    final = reply.text[start:].rstrip().removesuffix(HARMONY_END if block else "")
-    if not (answer := encoder.without_end_tokens(final)):
-        raise EmptyAnswerError(
-            "The answer is empty, apart from white space, end tokens or reasoning. "
-            "Pass the text that the model answered, or generate again."
-        )
     # Reasoning vouches for its own answer, so a model that does not reason is better off without.
     apart = reply.reasoning if frame.is_own else ""
     inline = block.body.of(reply.text) if block else ""
@@ -66,15 +57,31 @@ def read_exchange(encoder: Encoder, item: Item, reply: Reply) -> Exchange:
     )
 
 
-def count_tokens(encoder: Encoder, item: Item) -> int:
-    reply = read_reply(item.answer)
-    if reply.unscored:
-        return 0
-    if reply.text:
-        with suppress(EmptyAnswerError):
-            return len(read_exchange(encoder, item, reply).encoding.ids)
-    prompt = item.read_prompt(encoder)
-    return len(encoder.encode(encoder.render(prompt), reply.text).ids)
+def read_answer(encoder: Encoder, item: Item, reply: Reply, prompt: Prompt) -> tuple[int, str]:
+    """The final answer and its offset, without rendering a prompt that may outgrow the window."""
+    encoder.refuse_oversized(reply.text)
+    refuse_surrogates(reply.text)
+    if not isinstance(prompt.content, str):
+        turn = [{"role": "user", "content": "?"}]
+        prompt = encoder.template.fitted(Prompt(turn, [], prompt.template_arguments), turn)
+    text = prompt.content if isinstance(prompt.content, str) else encoder.template.apply(prompt)
+    block, answer = _final_answer(encoder, item, reply, encoder.template.frame(prompt, text))
+    return block.end if block else 0, answer
+
+
+def _final_answer(
+    encoder: Encoder, item: Item, reply: Reply, frame: Frame
+) -> tuple[Block | None, str]:
+    if reply.reasoning:
+        frame = frame._replace(may_lack_opener=False)
+    block = frame.find_reasoning(reply.text, is_as_written=item.generated is not None)
+    final = reply.text[block.end :].rstrip().removesuffix(HARMONY_END) if block else reply.text
+    if not (answer := encoder.without_end_tokens(final)):
+        raise EmptyAnswerError(
+            "The answer is empty, apart from white space, end tokens or reasoning. "
+            "Pass the text that the model answered, or generate again."
+        )
+    return block, answer
 
 
 def _fits(block: Block, frame: Frame) -> bool:

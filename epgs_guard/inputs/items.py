@@ -7,6 +7,7 @@ from typing import Any
 from epgs_guard.errors import InputError, InputTypeError
 from epgs_guard.inputs.encoding import Encoder, Generated
 from epgs_guard.inputs.prompts import Prompt
+from epgs_guard.inputs.sources import read_sources, showing
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class Item:
     generated: Generated | None = None
     tools: object = None
     template_arguments: object = None
+    sources: object = None
     # A stream judges the answer so far from this offset on, and knows if claims came before.
     since: int | None = None
     opens: bool = True
@@ -29,18 +31,18 @@ class Item:
     def read_prompt(self, encoder: Encoder) -> Prompt:
         return encoder.read(self.prompt, self.chat, self.tools, self.template_arguments)
 
+    def prompt_to_answer(self, encoder: Encoder) -> Prompt:
+        return showing(self.read_prompt(encoder), read_sources(self.sources) or [])
+
 
 def items_of(batch: Item) -> list[Item]:
     """`batch` holds lists of prompts and answers. The other arguments may be lists too."""
     prompts, answers = _as_list("prompts", batch.prompt), _as_list("answers", batch.answer)
-    # Tools are a list anyway, so it takes a list of lists to give each prompt its own.
-    tools, arguments = batch.tools, batch.template_arguments
-    has_own_tools = isinstance(tools, list | tuple) and any(
-        isinstance(entry, list | tuple | None) for entry in tools
-    )
+    arguments = batch.template_arguments
     columns = {
         "answers": answers,
-        "lists of tools": _as_list("tools", tools) if has_own_tools else [tools] * len(prompts),
+        "lists of tools": _for_each(batch.tools, len(prompts)),
+        "lists of sources": _for_each(batch.sources, len(prompts)),
         "template_arguments": (
             list(arguments) if isinstance(arguments, list | tuple) else [arguments] * len(prompts)
         ),
@@ -51,9 +53,23 @@ def items_of(batch: Item) -> list[Item]:
                 f"Got {len(prompts)} prompts and {len(column)} {name}. Pass as many of each."
             )
     return [
-        replace(batch, prompt=prompt, answer=answer, tools=own, template_arguments=given)
-        for prompt, answer, own, given in zip(prompts, *columns.values(), strict=True)
+        replace(
+            batch,
+            prompt=prompt,
+            answer=answer,
+            tools=tools,
+            sources=sources,
+            template_arguments=given,
+        )
+        for prompt, answer, tools, sources, given in zip(prompts, *columns.values(), strict=True)
     ]
+
+
+def _for_each(given: object, count: int) -> list[Any]:
+    """It is a list anyway, so it takes a list of lists to give each prompt its own."""
+    if isinstance(given, list | tuple) and any(isinstance(e, list | tuple | None) for e in given):
+        return list(given)
+    return [given] * count
 
 
 def _as_list(name: str, values: object) -> list[Any]:

@@ -12,7 +12,7 @@ from epgs_guard.pipeline.measuring import Measurer, Outcome
 from epgs_guard.risk.calibration import Calibration
 from epgs_guard.risk.shipped import stock_calibration
 from epgs_guard.risk.verdicts import verdict_for
-from epgs_guard.signals.evidence import Evidence
+from epgs_guard.signals.grounded import AnyEvidence, GroundedEvidence
 from epgs_guard.verdict import Verdict
 
 # Tokens and evidence are far larger than verdicts, so only this many items' are held at a time.
@@ -26,11 +26,14 @@ class Checker:
         if own:
             self.calibration()  # One that does not fit should fail before the first check.
 
-    def calibration(self, weights: Weights | None = None) -> Calibration:
+    def calibration(
+        self, weights: Weights | None = None, with_sources: bool = False
+    ) -> Calibration:
         weights, settings = weights or self.measurer.engine.weights(), self.measurer.settings
         if (own := self.own) and (mismatch := own.mismatch(weights, settings)):
             raise CalibrationError(mismatch)
-        return own or stock_calibration(weights, settings)
+        own = own and own.for_traffic(with_sources)
+        return own or stock_calibration(weights, settings, with_sources)
 
     def check(self, item: Item) -> Verdict:
         (outcome,) = self.measurer.measure([item])
@@ -62,7 +65,8 @@ class Checker:
         except CalibrationError as error:
             return self.not_checked(item.answer, error)
 
-    def _verdict(self, outcome: Evidence | Verdict) -> Verdict:
+    def _verdict(self, outcome: AnyEvidence | Verdict) -> Verdict:
         if isinstance(outcome, Verdict):
             return outcome
-        return verdict_for(outcome, self.calibration(outcome.conditions.weights))
+        with_sources = isinstance(outcome, GroundedEvidence)
+        return verdict_for(outcome, self.calibration(outcome.conditions.weights, with_sources))

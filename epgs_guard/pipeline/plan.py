@@ -3,11 +3,10 @@
 from collections.abc import Iterable, Sequence
 
 from epgs_guard.claims.small_talk import Segment
-from epgs_guard.digests import digest
 from epgs_guard.engine.identity import Weights
 from epgs_guard.engine.readings import Measurement
 from epgs_guard.signals.catalogue import Signal
-from epgs_guard.signals.conditions import MEASUREMENT_VERSION, Conditions
+from epgs_guard.signals.conditions import Conditions
 from epgs_guard.signals.epgs import raw_signals
 from epgs_guard.signals.evidence import ClaimEvidence, Evidence, Observation
 from epgs_guard.signals.needs import ALONE, IN_PLACE
@@ -27,6 +26,7 @@ class Plan:
         }
         self.jobs = list(dict.fromkeys(j for jobs in self._asked.values() for j in jobs.values()))
         self.masked = self.jobs[0][0]  # the clean reading of all masked tokens
+        self.ids = self.masked.ids
 
     def evidence(self, measurements: Sequence[Measurement], weights: Weights) -> Evidence:
         """`measurements` has one entry for each of `jobs`."""
@@ -36,12 +36,7 @@ class Plan:
         index_of = {position: index for index, position in enumerate(self.masked.targets)}
         return Evidence(
             answer=subject.exchange.reply.text,
-            conditions=Conditions(
-                version=MEASUREMENT_VERSION,
-                weights=weights,
-                tokenizer=encoder.fingerprint,
-                chat_template=None if is_raw else digest(encoder.template.source),
-            ),
+            conditions=Conditions.of(weights, encoder, is_chat=not is_raw),
             signals=raw_signals(observed[self.jobs[0]]),
             sentences=self._sentences,
             spans=[span.shifted(start) for span in subject.selection.spans],

@@ -11,6 +11,7 @@ from epgs_guard.verdict import Result, Score
 
 # The options that change what is measured.
 _SHAPING = ("masker", "location", "perturbation", "thorough")
+_SHAPING_WITH_SOURCES = ("masker", "verifier")
 
 
 class Binding(Result):
@@ -25,8 +26,10 @@ class Binding(Result):
         model_fingerprint: str | None,
         settings: Settings,
         conditions: Iterable[Conditions] = (),
+        with_sources: bool = False,
     ) -> Self:
-        names = _SHAPING if model_fingerprint else ["thorough"]
+        names: Iterable[str] = _SHAPING if model_fingerprint else ["thorough"]
+        names = _SHAPING_WITH_SOURCES if with_sources else names
         return cls(
             model_fingerprint=model_fingerprint,
             settings={name: _describe(getattr(settings, name)) for name in names},
@@ -81,7 +84,7 @@ class Binding(Result):
 
 def _describe(option: object) -> str:
     """An object is known by its class and its plain public attributes."""
-    if isinstance(option, str | bool):
+    if isinstance(option, str | bool | None):
         return repr(option)
     attributes = getattr(option, "__dict__", {}).items()
     plain = {name: value for name, value in attributes if name[0] != "_" and _is_plain(value)}

@@ -11,13 +11,13 @@ from scipy.special import expit
 from epgs_guard.engine.identity import Weights
 from epgs_guard.errors import CalibrationError
 from epgs_guard.risk.binding import Binding
-from epgs_guard.risk.head import Head, riskiest, scored_sentences
+from epgs_guard.risk.head import Head, Role, riskiest, scored_sentences
 from epgs_guard.risk.report import Report
 from epgs_guard.risk.saved_format import damaged, read_content, write_content
 from epgs_guard.settings import Settings
 from epgs_guard.signals.conditions import Conditions
-from epgs_guard.signals.evidence import MIN_NORM, Evidence
-from epgs_guard.signals.sentences import Role
+from epgs_guard.signals.evidence import MIN_NORM
+from epgs_guard.signals.grounded import AnyEvidence
 from epgs_guard.verdict import CalibrationInfo, Result
 
 
@@ -34,21 +34,32 @@ class Calibration(Result):
     heads: dict[Role, Head] = Field(repr=False)
     # Digests of the prompts that the heads were fitted on, which may never set a threshold.
     fitted_on: tuple[str, ...] = Field(default=(), repr=False)
+    # If the examples held both kinds of traffic, with sources and without: the rarer one's.
+    other: "Calibration | None" = Field(default=None, repr=False)
 
     @model_validator(mode="after")
     def _is_complete(self) -> Self:
-        if set(self.heads) != {"answer", "prose"}:
+        if set(self.heads) not in ({"answer", "prose"}, {"grounded", "contradiction"}):
             raise ValueError("a head is missing")
         return self
 
+    @property
+    def with_sources(self) -> bool:
+        """Whether it is for answers that rest on sources, or for those from memory."""
+        return "grounded" in self.heads
+
+    def for_traffic(self, with_sources: bool) -> "Calibration | None":
+        return next((c for c in (self, self.other) if c and c.with_sources == with_sources), None)
+
     def mismatch(self, weights: Weights | None, settings: Settings) -> str | None:
-        return self.binding.mismatch(weights, settings, self.info.score)
+        own = self.binding.mismatch(weights, settings, self.info.score)
+        return own or (self.other.mismatch(weights, settings) if self.other else None)
 
     def info_under(self, conditions: Conditions) -> CalibrationInfo:
         cause = self.info.guaranteed and self.binding.difference(conditions)
         return self.info.without_guarantee(f"{cause} Calibrate again.") if cause else self.info
 
-    def score(self, evidence: Evidence) -> float:
+    def score(self, evidence: AnyEvidence) -> float:
         if self.info.score == "epgs":
             return math.log(max(evidence.epgs, MIN_NORM))
         return riskiest(scored_sentences(evidence, self.heads)).log_odds

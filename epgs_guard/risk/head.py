@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Collection, Iterable, Mapping
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
 from epgs_guard.errors import CalibrationError
 from epgs_guard.signals.catalogue import Features, features_of, signals_giving
-from epgs_guard.signals.evidence import Evidence
-from epgs_guard.signals.sentences import Role, ScoredClaim, SentenceEvidence, sentences_of
+from epgs_guard.signals.grounded import AnyEvidence, AnySentence, GroundedEvidence
+from epgs_guard.signals.sentences import ScoredClaim, SentenceEvidence, sentences_of
 from epgs_guard.verdict import Result
 
 # States have length 1, so further digits would only make files larger.
@@ -44,7 +44,7 @@ class Head(Result):
         requires = required_signals({*terms, *probes})
         return cls(intercept=intercept, requires=requires, terms=terms, probes=probes)
 
-    def log_odds(self, sentence: SentenceEvidence) -> float:
+    def log_odds(self, sentence: AnySentence) -> float:
         features = features_of(sentence, weighed := {*self.terms, *self.probes})
         if missing := weighed - features.keys():
             self._require_none_of(missing)
@@ -93,19 +93,24 @@ def required_signals(features: Collection[str]) -> tuple[str, ...]:
     return tuple(signal.name for signal in signals_giving(features) if not signal.is_optional)
 
 
+# A head for each role that a sentence can have, and one that says whether a wrong one is
+# contradicted or merely unsupported.
+Role = Literal["answer", "prose", "grounded", "contradiction"]
 Heads = Mapping[Role, Head]
 
 
 class ScoredSentence(NamedTuple):
     log_odds: float
-    sentence: SentenceEvidence
+    sentence: AnySentence
 
 
-def scored_sentences(evidence: Evidence, heads: Heads) -> list[ScoredSentence]:
-    """The odds of the k-th sentence count 1/k, so that length alone earns no flag.
+def scored_sentences(evidence: AnyEvidence, heads: Heads) -> list[ScoredSentence]:
+    """From memory, the odds of the k-th sentence count 1/k, so that length alone earns no flag.
 
     A stream can apply this without knowing how many sentences will follow.
     """
+    if isinstance(evidence, GroundedEvidence):
+        return [ScoredSentence(heads[s.role].log_odds(s), s) for s in evidence.statements]
     return [
         ScoredSentence(heads[s.role].log_odds(s) - math.log1p(s.number), s)
         for s in sentences_of(evidence)

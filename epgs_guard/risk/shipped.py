@@ -8,14 +8,18 @@ from epgs_guard.risk.calibration import Calibration
 from epgs_guard.settings import Settings
 
 HEADS = Path(__file__).with_name("heads")
+GROUNDED_HEADS = HEADS / "sources"
 
 
-def stock_calibration(weights: Weights | None, settings: Settings) -> Calibration:
-    """The model's own if it has one for these settings, and otherwise the generic one."""
-    fitting = (found for found in _shipped() if not found.mismatch(weights, settings))
-    return max(fitting, key=lambda found: found.info.source == "shipped")
+def stock_calibration(
+    weights: Weights | None, settings: Settings, with_sources: bool = False
+) -> Calibration:
+    """The one that is bound most closely to this model and these settings."""
+    fitting = (found for found in _shipped(with_sources) if not found.mismatch(weights, settings))
+    return max(fitting, key=lambda c: (c.info.source == "shipped", len(c.binding.settings)))
 
 
 @cache
-def _shipped() -> list[Calibration]:
-    return [Calibration.load(path) for path in HEADS.glob("*.json")]
+def _shipped(with_sources: bool) -> list[Calibration]:
+    folder = GROUNDED_HEADS if with_sources else HEADS
+    return [Calibration.load(path) for path in folder.glob("*.json")]

@@ -119,7 +119,7 @@ class Scan:
 
 
 def _batch(cases: list[Case]) -> Batch:
-    names = ("prompts", "answers", "tools", "template_arguments")
+    names = ("prompts", "answers", "tools", "template_arguments", "sources")
     return {name: [case[column] for case in cases] for column, name in enumerate(names)}
 
 

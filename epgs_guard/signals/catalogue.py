@@ -8,6 +8,7 @@ from pkgutil import iter_modules
 
 import numpy as np
 
+from epgs_guard.signals.grounded import AnySentence, GroundedSentence
 from epgs_guard.signals.needs import Need
 from epgs_guard.signals.sentences import SentenceEvidence
 
@@ -40,7 +41,9 @@ def signals_giving(names: Collection[str]) -> list[Signal]:
     return [s for s in all_signals() if any(name in names for name in (*s.numbers, *s.vectors))]
 
 
-def features_of(sentence: SentenceEvidence, names: Collection[str]) -> Features:
+def features_of(sentence: AnySentence, names: Collection[str]) -> Features:
     """At least those of the named features that this sentence has."""
+    if isinstance(sentence, GroundedSentence):
+        return dict(sentence.features)
     measured = (signal.features(sentence) for signal in signals_giving(names))
     return {name: value for features in measured for name, value in features.items()}

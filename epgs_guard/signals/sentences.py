@@ -7,9 +7,6 @@ from typing import Literal, NamedTuple
 from epgs_guard.signals.evidence import ClaimEvidence, Evidence, Observation, Scores
 from epgs_guard.signals.needs import ALONE, IN_PLACE, Need
 
-# An opening sentence that answers a short question, and every other sentence.
-Role = Literal["answer", "prose"]
-
 
 class ScoredClaim(NamedTuple):
     claim: ClaimEvidence
@@ -26,7 +23,7 @@ class ScoredClaim(NamedTuple):
 
 class SentenceEvidence(NamedTuple):
     number: int
-    role: Role
+    role: Literal["answer", "prose"]  # an opening that answers a short question, or any other
     claims: list[ScoredClaim]
     whole: Evidence
 

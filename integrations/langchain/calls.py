@@ -30,6 +30,7 @@ _OUT_OF_TOKENS = ("length", "max_tokens", "MAX_TOKENS", {"reason": "max_output_t
 class ModelCall:
     prompt: str | Sequence[BaseMessage]  # a plain LLM's text, or a chat model's messages
     parameters: Mapping[str, Any] = field(default_factory=dict)  # such as the bound tools
+    documents: Sequence[str] = ()  # what retrievers had returned in the same run
     reply: BaseMessage = field(default_factory=lambda: AIMessage(""))
 
 
@@ -63,11 +64,12 @@ class CallChecker:
         if isinstance(reply["content"], str):
             reply["content"] = reply["content"].removeprefix(self._echo_of(call.prompt))
         if isinstance(call.prompt, str):
-            return self.detector.check(call.prompt, reply, chat=False)
+            return self.detector.check(call.prompt, reply, sources=_sources(call), chat=False)
         sent = call.parameters.get("extra_body") or {}
         return self.detector.check(
             list(map(_as_message, call.prompt)),
             reply,
+            sources=_sources(call),
             tools=list(map(_schema, call.parameters.get("tools") or self.tools or ())),
             template_arguments={
                 **(sent.get("chat_template_kwargs") or {}),
@@ -84,6 +86,16 @@ class CallChecker:
             render = self.detector.tokenizer.apply_chat_template
             return str(render(messages, tokenize=False, add_generation_prompt=True))
         return ""
+
+
+def _sources(call: ModelCall) -> list[str] | None:
+    """The documents, then what other tools returned. Without any, the prompt's passages serve."""
+    if not any(map(str.strip, call.documents)):
+        return None
+    messages = () if isinstance(call.prompt, str) else call.prompt
+    results = [str(message.text) for message in messages if _role(message) == "tool"]
+    others = [text for text in results if not any(own in text for own in call.documents if own)]
+    return [*call.documents, *others]
 
 
 def _role(message: BaseMessage) -> str:

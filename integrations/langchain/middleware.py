@@ -88,7 +88,7 @@ class EPGSMiddleware(AgentMiddleware[Any, Any, Any]):
             **request.model_settings,
         }
         return self._checker.one(
-            ModelCall([*system, *request.messages], parameters, response.result[0])
+            ModelCall([*system, *request.messages], parameters, reply=response.result[0])
         )
 
 

@@ -1,21 +1,17 @@
 """Following model runs through LangChain's callbacks."""
 
-import threading
 from collections import OrderedDict
 from dataclasses import dataclass, field, replace
 from typing import Any
 from uuid import UUID
 
-from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.outputs import ChatGeneration, Generation
 
 from epgs_guard import Verdict
 
 from .calls import ModelCall
-
-# LangChain reports no end for a cancelled run, so the oldest open ones are eventually dropped.
-MAX_OPEN_RUNS = 10_000
+from .retrievals import MAX_OPEN_RUNS, RetrievalFollower
 
 
 @dataclass
@@ -31,20 +27,23 @@ class OpenCall:
         return replace(self.asked, reply=AIMessage(generation.text, response_metadata=metadata))
 
 
-class RunFollower(BaseCallbackHandler):
+class RunFollower(RetrievalFollower):
     """Keeps each open run's prompt. Handlers are called from many threads at once."""
 
     def __init__(self) -> None:
+        super().__init__()
         self._runs: OrderedDict[UUID, OpenCall] = OrderedDict()
-        self._lock = threading.Lock()
 
     def on_chat_model_start(
         self, serialized: Any, messages: list[list[BaseMessage]], *, run_id: UUID, **more: Any
     ) -> None:
-        self._open(run_id, ModelCall(messages[0], more.get("invocation_params") or {}))
+        parameters = more.get("invocation_params") or {}
+        self._open(run_id, ModelCall(messages[0], parameters, self._retrieved(**more)))
 
-    def on_llm_start(self, serialized: Any, prompts: list[str], *, run_id: UUID, **_: Any) -> None:
-        self._open(run_id, ModelCall(prompts[0]))
+    def on_llm_start(
+        self, serialized: Any, prompts: list[str], *, run_id: UUID, **more: Any
+    ) -> None:
+        self._open(run_id, ModelCall(prompts[0], documents=self._retrieved(**more)))
 
     def on_llm_error(self, error: BaseException, *, run_id: UUID, **_: Any) -> None:
         self._close(run_id)

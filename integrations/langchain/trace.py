@@ -31,10 +31,12 @@ class Trace(RunFollower):
         self._documents: list[Any] = []
         self._calls: dict[ModelCall, int] = {}  # with the number of inputs before each ended
 
-    def on_chain_start(self, serialized: Any, inputs: Any, **_: Any) -> None:
+    def on_chain_start(self, serialized: Any, inputs: Any, **more: Any) -> None:
+        super().on_chain_start(serialized, inputs, **more)
         self._inputs.append(dict(inputs) if isinstance(inputs, Mapping) else inputs)
 
-    def on_retriever_end(self, documents: Any, **_: Any) -> None:
+    def on_retriever_end(self, documents: Any, **more: Any) -> None:
+        super().on_retriever_end(documents, **more)
         self._documents += documents
 
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **_: Any) -> None:

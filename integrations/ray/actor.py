@@ -8,7 +8,7 @@ import numpy as np
 
 import epgs_guard
 from epgs_guard import InputError, Verdict
-from epgs_guard.extending import KEY
+from epgs_guard.extending import KEY, sources_in, unless_references
 
 
 class CheckActor:
@@ -23,19 +23,25 @@ class CheckActor:
         model: str,
         prompt_column: str = "prompt",
         answer_column: str = "answer",
+        sources_column: str | None = None,
         **options: Any,
     ) -> None:
         self.detector = epgs_guard.EPGSDetector.from_pretrained(model, **options)
         self._columns = prompt_column, answer_column
+        self._sources_column = sources_column
 
     def __call__(self, batch: Mapping[str, Any]) -> dict[str, Any]:
-        if missing := [column for column in self._columns if column not in batch]:
+        named = (*self._columns, self._sources_column)
+        if missing := [column for column in named if column and column not in batch]:
             raise InputError(
                 f"There is no column {missing[0]!r} among {list(batch)}. "
-                "Name yours with prompt_column= and answer_column=."
+                "Name yours with prompt_column=, answer_column= and sources_column=."
             )
         prompts, answers = (list(map(_plain, batch[column])) for column in self._columns)
         own: dict[str, Any] = {}
+        if (column := self._sources_column or "sources") in batch:
+            texts = (sources_in(_plain(cell)) for cell in batch[column])
+            own["sources"] = list(texts if self._sources_column else map(unless_references, texts))
         if "tools" in batch:
             own["tools"] = [_schemas(_plain(cell)) for cell in batch["tools"]]
         if "template_arguments" in batch:

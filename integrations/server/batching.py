@@ -29,6 +29,7 @@ class CheckItem(BaseModel):
     # The detector has the clearer errors for these.
     prompt: Any
     answer: Any
+    sources: Any = None
     tools: Any = None
     template_arguments: Any = None
     chat: bool | None = None
@@ -102,6 +103,7 @@ class Batcher:
             return self._detector.check_batch(
                 [item.prompt for item in items],
                 answers,
+                sources=[item.sources for item in items],
                 chat=items[0].chat,
                 tools=[item.tools or None for item in items],
                 template_arguments=[item.template_arguments for item in items],

@@ -32,6 +32,7 @@ def item_of(body: dict[str, Any], answer: object) -> CheckItem:
     return CheckItem(
         prompt=body.get("messages"),
         answer=answer,
+        sources=body.get("sources"),
         tools=body.get("tools") or body.get("functions"),
         template_arguments=arguments | given if isinstance(given, dict) else given,
     )
@@ -60,6 +61,7 @@ class ChatRequest(Strict):
     user: str | None = None
     chat_template_kwargs: dict[str, Any] = {}
     documents: list[dict[str, Any]] = []
+    sources: list[Any] | None = None
     enable_thinking: bool | None = None
     reasoning_effort: str | None = None
 

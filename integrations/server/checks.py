@@ -30,7 +30,7 @@ class Checks:
     ) -> None:
         self._detector, self._metrics = detector, metrics
         self._max_items = settings.max_queue
-        self.max_tokens = min(settings.max_tokens, detector.window)
+        self.max_tokens = settings.max_tokens
         self.batcher = Batcher(detector, settings, metrics)
 
     async def respond(self, body: Any) -> dict[str, Any]:

@@ -56,6 +56,7 @@ class LocalChat:
         limit, written = self._limit(request, prompt_tokens), _Written()
         chunks = self._detector.astream(
             asked.prompt,
+            sources=asked.sources,
             template_arguments=asked.template_arguments,
             max_new_tokens=limit,
             stopping_criteria=[written],
@@ -97,7 +98,8 @@ class LocalChat:
             raise ApiError(404, "model_not_found", f"This server has only {ours}.", "model")
 
     def _limit(self, request: ChatRequest, prompt_tokens: int) -> int:
-        room = min(self._checks.max_tokens - prompt_tokens, self._settings.max_new_tokens)
+        most = min(self._checks.max_tokens, self._detector.window)
+        room = min(most - prompt_tokens, self._settings.max_new_tokens)
         wanted = request.max_completion_tokens or request.max_tokens or max(room, 1)
         if wanted > room:
             raise InputTooLongError(

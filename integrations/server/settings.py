@@ -18,7 +18,7 @@ class ServerSettings(Validated):
     max_queue: int = Field(default=256, ge=1)  # items waiting for a check
     max_chats: int = Field(default=32, ge=1)  # chat completions running or waiting
     max_body_bytes: int = Field(default=4 * 1024**2, ge=1)
-    max_tokens: int = Field(default=8192, ge=1)  # of prompt and answer; at most the model's window
+    max_tokens: int = Field(default=8192, ge=1)  # of prompt, sources and answer
     max_new_tokens: int = Field(default=1024, ge=1)
 
     @field_validator("upstream")

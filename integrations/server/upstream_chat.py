@@ -70,8 +70,9 @@ class UpstreamChat:
     ) -> AsyncIterator[httpx.Response]:
         if body and body.get("n") not in (None, 1):
             raise ApiError(400, "unsupported_parameter", "n must be 1: there is one verdict.", "n")
+        sent = body and {key: value for key, value in body.items() if key != "sources"}
         try:
-            async with self.client.stream(method, path, json=body) as response:
+            async with self.client.stream(method, path, json=sent) as response:
                 if not response.is_success:
                     refusal = await _refusal(response)
                     refusal.retry_after = response.headers.get("Retry-After")

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from epgs_guard.errors import InputError
 from epgs_guard.inputs.replies import text_of
+from epgs_guard.inputs.source_cells import sources_in, unless_references
 from epgs_guard.scan.tables.reading import read_table
 from epgs_guard.scan.tables.records import Record, column_key
 from epgs_guard.validation import Validated
@@ -25,12 +26,14 @@ class Case(NamedTuple):
     answer: Any  # None if the row has none
     tools: Any = None
     template_arguments: Any = None
+    sources: Any = None
 
 
 class Table(Validated):
     path: Path
     prompt_column: str = "prompt"
     answer_column: str = "answer"
+    sources_column: str | None = None  # None takes `sources`, where a row has that
     encoding: str = "utf-8-sig"
 
     def records(self) -> Iterator[Record]:
@@ -59,7 +62,15 @@ class Table(Validated):
         arguments = _parsed(cell(record, "template_arguments"), opening="{")
         if isinstance(arguments, Mapping):  # Parquet gives every row the keys of all.
             arguments = {name: value for name, value in arguments.items() if value is not None}
-        return Case(prompt, answer, tools, None if _is_blank(arguments) else arguments)
+        arguments = None if _is_blank(arguments) else arguments
+        return Case(prompt, answer, tools, arguments, self._sources(record))
+
+    def _sources(self, record: Record) -> list[str] | None:
+        column = self.sources_column or "sources"
+        if self.sources_column and column_key(column) not in map(column_key, record.fields):
+            raise self.missing(record, column)
+        texts = sources_in(cell(record, column))
+        return texts if self.sources_column else unless_references(texts)
 
     def example(self, record: Record) -> dict[str, Any]:
         """The row as `calibrate` takes it."""
@@ -79,7 +90,7 @@ class Table(Validated):
         names = ", ".join(map(repr, list(record.fields)[:20]))
         return InputError(
             f"There is no {column!r} among {names}. "
-            "Name your columns with --prompt-column and --answer-column."
+            "Name your columns with --prompt-column, --answer-column and --sources-column."
         )
 
 

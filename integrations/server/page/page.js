@@ -4,6 +4,8 @@ const percent = (share) => `${Math.round(100 * share)}%`;
 const SUMMARIES = {
   reliable: "Not flagged",
   transient: "Flagged: the model is guessing",
+  contradicted: "Flagged: a source says otherwise",
+  unsupported: "Flagged: the sources do not say this",
   stubborn: "Flagged: the model would say it again",
   abstained: "Not scored: the answer abstains",
   no_claims: "Not scored: the answer makes no claim",

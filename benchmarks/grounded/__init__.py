@@ -1,0 +1,1 @@
+"""Accuracy on answers with sources, and the fitting of all that is shipped for them."""

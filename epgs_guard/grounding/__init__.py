@@ -1,0 +1,1 @@
+"""Sources: finding them, cutting them up, and holding a statement against them."""
