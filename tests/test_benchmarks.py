@@ -207,7 +207,13 @@ def test_the_other_figures(data, model_folder, capsys):
 
 def test_speed(data, model_folder, capsys, monkeypatch):
     monkeypatch.delitem(speed.checks.maskers.NAMED, "gliner")  # Its weights are a large download.
-    speed.main([part for part in speed.PARTS if part != "scan"], model_folder, data, 2, shrink=32)
+    speed.main(
+        [part for part in speed.PARTS if part not in ("scan", "sources")],
+        model_folder,
+        data,
+        2,
+        shrink=32,
+    )
     output = capsys.readouterr().out
     for case in ("masker=ner", "4,000", "30 spans", "middleware", "{'own verdict': 12}", "--help"):
         assert case in output

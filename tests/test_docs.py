@@ -115,9 +115,9 @@ def test_snippets_run(page, medium, tiny_detector, model_folder, monkeypatch, tm
 def test_the_readmes_first_example_runs_on_the_model_that_it_names(capsys):
     snippets = SNIPPET.findall((ROOT / "README.md").read_text())
     names = {}
-    exec(next(code for language, code in snippets if language == "python"), names)
-    assert names["detector"].calibration.info.name == DEFAULT_MODEL.partition("/")[2]
-    assert 0 < float(capsys.readouterr().out) < names["detector"].calibration.info.threshold
+    exec(code := next(code for language, code in snippets if language == "python"), names)
+    assert names["detector"].calibration.info.source == "shipped"
+    assert capsys.readouterr().out.splitlines() == re.findall(r"print\(.*  # (.*)", code)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -62,7 +62,9 @@ def test_chat_counts_by_what_it_does_to_the_prompt(made, tokenizer):
 
 
 def test_another_way_of_measuring(made, tokenizer, monkeypatch):
-    monkeypatch.setattr("epgs_guard.pipeline.plan.MEASUREMENT_VERSION", MEASUREMENT_VERSION + 1)
+    monkeypatch.setattr(
+        "epgs_guard.signals.conditions.MEASUREMENT_VERSION", MEASUREMENT_VERSION + 1
+    )
     assert "measured answers in another way" in cause(tiny_model(), tokenizer, made)
 
 
@@ -70,7 +72,7 @@ def test_the_version_rises_with_the_way_of_measuring(smol):
     """If these risks change, raise MEASUREMENT_VERSION and add its own. The heads are frozen."""
     detector = EPGSDetector(*smol, thorough=True, calibration=VERSION_1)
     pairs = [*PAIRS, ("Explain tides.", "Hi! The Moon pulls the sea. It is 90 km away.")]
-    by_version = {1: [0.85603, 0.47103, 0.36001, 0.99611, 0.48652]}
+    by_version = {2: [0.85603, 0.47103, 0.36001, 0.99611, 0.48652]}
     risks = [detector.check(*pair).risk for pair in pairs]
     assert risks == pytest.approx(by_version[MEASUREMENT_VERSION], rel=1e-3)
 

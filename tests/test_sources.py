@@ -153,6 +153,17 @@ def test_an_answer_from_memory_is_not_held_against_the_prompt(bare, system):
     assert bare.check(prompt, JAWS[1]) == bare.check(prompt, JAWS[1], sources=[])
 
 
+def test_a_citation_names_the_message_as_it_was_given(bare, tokenizer):
+    results = [{"type": "tool_result", "content": text} for text in (BIRDS[0], HARBOR)]
+    prompt = [{"role": "user", "content": REFUND}, {"role": "user", "content": results}]
+    assert bare.check(prompt, RIGHT).sentences[0].citations[0].message == 1
+
+    chat = [{"role": "system", "content": HARBOR}, {"role": "user", "content": REFUND}]
+    raw = tokenizer.apply_chat_template(chat, tokenize=False, add_generation_prompt=True)
+    best = bare.check(raw, RIGHT, chat=False).sentences[0].citations[0]
+    assert best.text == raw[best.start : best.end]
+
+
 def test_the_assistants_own_earlier_words_do_not_vouch_for_it(medium):
     turns = [("system", HARBOR), ("user", REFUND), ("assistant", WRONG), ("user", REFUND)]
     prompt = [{"role": role, "content": content} for role, content in turns]

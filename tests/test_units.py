@@ -11,7 +11,22 @@ from epgs_guard.grounding.terms import terms_of
 from epgs_guard.grounding.units import MAX_BYTES, size_of, units_of
 
 PIECES = ['{"a": ', "[{'k': ", "}", "]", ", ", '"x y"', "true", "12", "| ", "\n", "- ", "**", ". "]
-WORDS = ["It is", "Plan:", "东京。", "é", "```", "\t", "\r\n", "<|im_end|>", "[1]", "\\n", '"', " "]
+WORDS = [
+    "It is",
+    "Plan:",
+    "东京。",
+    "é",
+    "```",
+    "\t",
+    "\r\n",
+    "<|im_end|>",
+    "[1]",
+    "[]",
+    "\\ud83d",
+    "\\n",
+    '"',
+    " ",
+]
 TEXTS = st.lists(st.sampled_from(PIECES + WORDS), max_size=25).map("".join)
 FLIGHTS = {"flights": [{"id": "N7", "seatsLeft": 0, "meal": None}, {"id": "N9", "wifi": True}]}
 
@@ -39,6 +54,10 @@ def test_a_value_keeps_its_key_and_its_record(written):
 )
 def test_a_row_gets_its_column_names(table):
     assert read(table)[1:] == ["Plan: Pro, Fee: 9"]
+
+
+def test_escaped_letters_and_empty_lists_are_spelled_out():
+    assert read(json.dumps({"city": "München", "delays": []})) == ["city: München", "delays: none"]
 
 
 def test_a_short_list_item_gets_its_heading():

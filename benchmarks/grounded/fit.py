@@ -14,6 +14,7 @@ from benchmarks.grounded.fit_probes import (
     Table,
     Tokens,
     fit_probe,
+    joined,
     mean_probe,
     reader_tokens,
     verifier_tokens,
@@ -30,9 +31,11 @@ from epgs_guard.verdict import CalibrationInfo
 
 BASE_RATE = 0.2
 # The threshold flags this share of right answers in the set where it flags most.
-FALSE_ALARMS = 0.12
+FALSE_ALARMS = 0.15
 SPREAD = 0.3
 ROUNDS = 3
+READER = Recipe(rate=7e-4, dropout=0.4, epochs=10)
+VERIFIER = Recipe(rate=2e-3, dropout=0.3, epochs=14)
 _OF_ENTAILMENT = (
     "not_entailed",
     "contradicted_over_neutral",
@@ -54,8 +57,8 @@ class Answer(NamedTuple):
 
 
 def fit_all(cases: Sequence[Case], model: str, fingerprint: str) -> None:
-    readers = _fit_and_save(cases, reader_tokens, fingerprint)
-    verifiers = _fit_and_save(cases, verifier_tokens, "verifier")
+    readers = _fit_and_save(cases, reader_tokens, READER, fingerprint)
+    verifiers = _fit_and_save(cases, verifier_tokens, VERIFIER, "verifier")
     # The heads must see the probes as they are on sources that they were not fitted on.
     sentences = [
         grounded_sentence(c.readout, Probes(readers[c.fold], verifiers[c.fold])) for c in cases
@@ -102,11 +105,13 @@ def fit_risk(
     answers: Sequence[Answer],
     freedom: Freedom,
 ) -> Head:
-    """First on all statements, then on those that decide an answer, since the riskiest does."""
+    """A head on all statements ranks long answers best, and one on those that decide an answer
+    ranks short ones best. Their sum is scaled to be an answer's log-odds.
+    """
     labelled = [
         Labelled(s, bool(c.labels[0]), "", c.set) for c, s in zip(cases, sentences, strict=True)
     ]
-    head = fit_head(labelled, freedom, BASE_RATE)
+    head = on_all = fit_head(labelled, freedom, BASE_RATE)
     deciding: list[Labelled] = []
     for _ in range(ROUNDS):
         odds = list(map(head.log_odds, sentences))
@@ -114,7 +119,7 @@ def fit_risk(
             at_fault = [number for number in answer.statements if labelled[number].wrong]
             deciding.append(labelled[max(at_fault or answer.statements, key=odds.__getitem__)])
         head = fit_head(deciding, freedom, BASE_RATE)
-    return head
+    return fit_head(deciding[-len(answers) :], Freedom({}, {}), BASE_RATE, head.plus(on_all, 1, 0))
 
 
 def answers_of(cases: Sequence[Case]) -> list[Answer]:
@@ -133,9 +138,12 @@ def _threshold(odds: np.ndarray, answers: Sequence[Answer]) -> float:
 
 
 def _fit_and_save(
-    cases: Sequence[Case], tokens_of: Callable[[Case], Tokens], name: str
+    cases: Sequence[Case], tokens_of: Callable[[Case], Tokens], recipe: Recipe, name: str
 ) -> list[TokenProbe]:
-    probes = fit_probe(cases, Table.of(cases, tokens_of), Recipe())
+    table = Table.of(cases, tokens_of)
+    # Among whole unsupported clauses, a probe would hardly learn to see one changed word.
+    on_twins = recipe._replace(only=("written", "summedits"), decay=0.05, width=16, epochs=8)
+    probes = list(map(joined, fit_probe(cases, table, recipe), fit_probe(cases, table, on_twins)))
     PROBES.mkdir(exist_ok=True)
     np.savez(PROBES / f"{name}.npz", allow_pickle=False, **mean_probe(probes)._asdict())
     return probes

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from scipy.linalg import block_diag
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits as cross_entropy
 
@@ -17,16 +18,18 @@ from epgs_guard.signals.probes import MAX_INPUT, TokenProbe, reader_inputs
 BATCH = 96
 # A token is far likelier at fault if its label says so than the statement's odds would suggest.
 TOKEN_SHIFT = 1.5
+TOKEN_WEIGHT = 2
+# 1 would give every set, and both classes in it, the same weight.
+BALANCE = 0.3
 
 
 class Recipe(NamedTuple):
-    width: int = 16
-    epochs: int = 5
-    decay: float = 0.03
-    dropout: float = 0
-    rate: float = 2e-3
-    token_weight: float = 1
-    balance: float = 0.5  # 1 gives every set, and both classes in it, the same weight
+    rate: float
+    dropout: float
+    epochs: int
+    decay: float = 0.01
+    width: int = 32
+    only: tuple[str, ...] = ()  # the sets to fit on, if not all
 
 
 class Tokens(NamedTuple):
@@ -87,15 +90,19 @@ def fit_probe(cases: Sequence[Case], table: Table, recipe: Recipe) -> list[Token
     """For each fold, the probe that never saw it."""
     torch.manual_seed(0)
     centre, scale, inputs, labels = table
-    weights = _weights(cases, recipe.balance)
+    weights = _weights(cases)
     wrong = torch.tensor(np.array([case.labels for case in cases])).float()
     token_weights = list(map(_token_weights, labels, wrong[:, 0]))
 
     networks = _Networks(len(centre), recipe.width)
-    batches = [b for _ in range(recipe.epochs) for b in torch.randperm(len(cases)).split(BATCH)]
+    used = torch.tensor([n for n, c in enumerate(cases) if not recipe.only or c.set in recipe.only])
+    weights /= weights[used].mean(0)
+    batches = [
+        b for _ in range(recipe.epochs) for b in used[torch.randperm(len(used))].split(BATCH)
+    ]
     optimiser = torch.optim.Adam(networks.parameters())
     schedule = torch.optim.lr_scheduler.OneCycleLR(
-        optimiser, recipe.rate, len(batches), pct_start=0.1
+        optimiser, recipe.rate, max(len(batches), 20), pct_start=0.1
     )
     for batch in batches:
         x, y, w = (
@@ -107,7 +114,7 @@ def fit_probe(cases: Sequence[Case], table: Table, recipe: Recipe) -> list[Token
         pooled = blank.index_add(0, owner, odds.clamp(max=30).exp()).add(1e-9).log()
         each = cross_entropy(odds + TOKEN_SHIFT, y[:, None].expand_as(odds), reduction="none")
         losses = cross_entropy(pooled, wrong[batch, None].expand_as(pooled), reduction="none")
-        losses = losses + recipe.token_weight * blank.index_add(0, owner, each * w[:, None, None])
+        losses = losses + TOKEN_WEIGHT * blank.index_add(0, owner, each * w[:, None, None])
         loss = (losses @ torch.tensor([1, 0.5]) * weights[batch]).mean(0).sum()
         optimiser.zero_grad()
         (loss + recipe.decay * networks.inner.square().sum()).backward()
@@ -120,6 +127,16 @@ def fit_probe(cases: Sequence[Case], table: Table, recipe: Recipe) -> list[Token
     return [TokenProbe(centre, scale, *own) for own in parts]
 
 
+def joined(general: TokenProbe, special: TokenProbe) -> TokenProbe:
+    """One probe with all outputs of the first, and the first output of the second."""
+    return general._replace(
+        inner=np.hstack([general.inner, special.inner]),
+        inner_bias=np.append(general.inner_bias, special.inner_bias),
+        outer=block_diag(general.outer, special.outer[:, :1]),
+        outer_bias=np.append(general.outer_bias, special.outer_bias[0]),
+    )
+
+
 def mean_probe(probes: Sequence[TokenProbe]) -> TokenProbe:
     return probes[0]._replace(
         inner=np.hstack([probe.inner for probe in probes]).astype("f2"),
@@ -129,15 +146,15 @@ def mean_probe(probes: Sequence[TokenProbe]) -> TokenProbe:
     )
 
 
-def _weights(cases: Sequence[Case], balance: float) -> Tensor:
+def _weights(cases: Sequence[Case]) -> Tensor:
     """For each case and fold. Without any balance, a probe learns which set tends to be wrong."""
     groups = [(case.set, bool(case.labels[0])) for case in cases]
     counts = Counter(groups)
-    weights = torch.tensor([counts[group] ** -balance for group in groups])[:, None]
+    weights = torch.tensor([counts[group] ** -BALANCE for group in groups])[:, None]
     weights = weights * (
         torch.tensor([case.fold for case in cases])[:, None] != torch.arange(FOLDS)
     )
-    return weights / weights.mean(0)
+    return weights
 
 
 def _token_weights(labels: Tensor, is_wrong: Tensor) -> Tensor:

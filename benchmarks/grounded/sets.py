@@ -32,7 +32,8 @@ def fitting_sets(data: Path) -> dict[str, list[list[Row]]]:
 
 
 def testing_sets(data: Path) -> dict[str, list[list[Row]]]:
-    summedits = random.Random(0).sample(_part(data, "summedits", "test"), SUMMEDITS_TEST_ROWS)
+    summedits = _part(data, "summedits", "test")
+    summedits = random.Random(0).sample(summedits, min(SUMMEDITS_TEST_ROWS, len(summedits)))
     traffic = read_rows(data / "grounded/traffic.jsonl")
     others = {"summedits": by_source(summedits), "traffic": by_source(traffic)}
     return _ragtruth(data, "test") | others

@@ -4,6 +4,7 @@ import pickle
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -35,21 +36,22 @@ class Store:
     def __init__(self, runs: Path, model: str) -> None:
         self._model, self._folder = model, runs / Path(model).name / "grounded"
         self._folder.mkdir(parents=True, exist_ok=True)
-        self._layout = Layout(Encoder(AutoTokenizer.from_pretrained(model), WINDOW))
+        self.encoder = Encoder(AutoTokenizer.from_pretrained(model), WINDOW)
+        self._layout = Layout(self.encoder)
 
     @cached_property
     def engine(self) -> Engine:
         return Engine(load(self._model)[0], "last_block", True, 2**29)
 
-    def fill(self, groups: Sequence[list[Row]], stages: Sequence[str] = ("read", "judged")) -> None:
-        work: dict[str, Callable[[list[Row]], object]] = {"read": self._read, "judged": self._judge}
-        for group in groups:
-            with suppress(Timeout), FileLock(self._path(group, "lock"), blocking=False):
-                for stage in stages:
-                    _keep(self._path(group, stage), partial(work[stage], group))
+    def fill(self, groups: Sequence[list[Row]]) -> None:
+        # First what no other process is at, and then wait for the rest.
+        for patience, group in product((0, -1), groups):
+            with suppress(Timeout), FileLock(self._path(group, "lock"), timeout=patience):
+                _keep(self._path(group, "read"), partial(self._read, group))
+                _keep(self._path(group, "judged"), partial(self._judge, group))
 
-    def has(self, group: list[Row], stage: str = "judged") -> bool:
-        return self._path(group, stage).exists()
+    def has(self, group: list[Row]) -> bool:
+        return self._path(group, "judged").exists()
 
     def read(self, group: list[Row]) -> list[Read]:
         judged = iter(pickle.loads(self._path(group, "judged").read_bytes()))

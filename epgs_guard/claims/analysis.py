@@ -15,10 +15,12 @@ class Analysis(NamedTuple):
     earlier: int  # how many sentences before the judged part claim something
 
 
-def analyse(prompt: str, answer: str, start: int = 0, is_cut_off: bool = False) -> Analysis:
+def analyse(
+    prompt: str, answer: str, start: int = 0, is_cut_off: bool = False, may_chatter: bool = True
+) -> Analysis:
     """Of the answer from `start` on, with offsets into all of it."""
     earlier = len(claiming(segments_of(prompt, answer[:start]))) if start else 0
-    sentences = [part.shifted(start) for part in segments_of(prompt, answer[start:])]
+    sentences = [part.shifted(start) for part in segments_of(prompt, answer[start:], may_chatter)]
     end = unfinished_word_start(answer) if is_cut_off else len(answer)
     claims = find_claims(prompt, answer, claiming(sentences), end)
     if end < len(answer) and not any(c.bounds.end > sentences[-1].bounds.start for c in claims):

@@ -68,7 +68,7 @@ class Segment(NamedTuple):
         return self._replace(bounds=self.bounds.shifted(by))
 
 
-def segments_of(prompt: str, answer: str) -> list[Segment]:
+def segments_of(prompt: str, answer: str, may_chatter: bool = True) -> list[Segment]:
     found = sentences(_CODE_BLOCK.sub(lambda block: " " * len(block[0]), answer))
     has_words = any(words(sentence.of(answer)) for sentence in found)
     is_chatter = chatter_test(prompt)
@@ -77,7 +77,7 @@ def segments_of(prompt: str, answer: str) -> list[Segment]:
         # A smiley beside a greeting claims nothing, but "∞" alone is an answer.
         if has_words and not words(sentence):
             return "no_claims"
-        if _claims(sentence, prompt) and not is_chatter(sentence):
+        if _claims(sentence, prompt) and not (may_chatter and is_chatter(sentence)):
             return None
         return "abstained" if _ABSTENTION.fullmatch(_bare(sentence)) else "no_claims"
 

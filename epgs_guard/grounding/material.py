@@ -75,9 +75,9 @@ def _found_in(prompt: Prompt) -> Material | None:
     if not (is_fresh or _bears_on(asked, list(turns.values()), stale)):
         return None
     start, end = asked.stretch
-    sources = [Source(text, message=number) for number, text in spoken.items() if number != last]
+    sources = [Source(text, message=prompt.origins[n]) for n, text in spoken.items() if n != last]
     if end:
-        sources.append(Source(asked.text[start:end], message=last, offset=start))
+        sources.append(Source(asked.text[start:end], message=prompt.origins[last], offset=start))
     rest = f"{asked.text[:start].strip()}\n{asked.text[end:].strip()}"
     return Material((*sources, *documents), _shortened(rest))
 

@@ -13,17 +13,18 @@ from epgs_guard.inputs.spans import Bounds
 
 _OPENING = re.compile(r"""(?:\[\s*)?\{\s*(?:"[^"\n]{1,99}"|'[^'\n]{1,99}')\s*:""")
 _TOKEN = re.compile(
-    r"""\s*+(?:(?P<mark>[][{},:])|(?P<value>"(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+'"""
+    r"""\s*+(?:(?P<mark>[]},:]|\[(?!\])|\{(?!\}))|(?P<value>\[\]|\{\}|"(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+'"""
     r"""|[-+.\w]++(?=\s*+(?:[]},]|\Z))))"""
 )
 _WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z])|_")
 _SPELLED = {"true": "yes", "false": "no", "null": "unknown", "none": "unknown"}
+_SPELLED |= {"[]": "none", "{}": "none"}
 
 
 class Value(NamedTuple):
     bounds: Bounds  # with its key
     content: Bounds
-    spelled: str  # in words, for true, false and null
+    spelled: str  # in words, for true, false, null and what is empty
     key: str
     context: str  # the key above it, and the first field of a record among several
 

@@ -50,6 +50,10 @@ class Readout(NamedTuple):
     judgement: Judgement | None = None
 
     @property
+    def cited_terms(self) -> set[str]:
+        return {term for number in self.passages for term in self.library.passages[number].terms}
+
+    @property
     def pair(self) -> Pair:
         return self.library.premise(self.passages), self.statement.text
 

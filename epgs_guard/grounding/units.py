@@ -3,6 +3,7 @@
 A unit's wording depends on nothing after it, so a stream gets the units of the whole answer.
 """
 
+import json
 import re
 from collections.abc import Iterator
 from itertools import pairwise
@@ -21,6 +22,7 @@ SHORT_BYTES = 70
 _LINE = re.compile(r"[^\r\n]+")
 _BULLET = re.compile(r"\s*(?:[-*+•]|\d{1,2}[.)])\s+")
 _MARKUP = re.compile(r"\*\*|`| ?\[\d{1,2}\](?=[.,\[]|$)|^\s*(?:[-*+•]|#+)\s+")
+_ESCAPED = re.compile(r"(?:\\u[\da-fA-F]{4})+")
 _CELLS = {mark: re.compile(rf'(?:"[^"]*"|[^{mark}])+') for mark in "|\t;,"}
 
 
@@ -59,12 +61,18 @@ def units_of(text: str) -> list[Unit]:
 def _value(text: str, value: Value) -> Iterator[Unit]:
     context, label = value.context[:MAX_CONTEXT], value.key and f"{value.key[:MAX_CONTEXT]}: "
     if size_of(value.content.of(text)) <= MAX_CONTEXT:
-        yield Unit(value.bounds, context, (label, value.spelled or value.content))
+        yield Unit(value.bounds, context, (label, value.spelled or _unescaped(text, value.content)))
         return
     # Escaped line breaks end sentences too. The offsets stay as they are.
     for part in _sentences(value.content.of(text).replace("\\n", " \n")):
         own = part.shifted(value.content.start)
-        yield Unit(own, f"{context} {label}".strip(": "), (own,))
+        yield Unit(own, f"{context} {label}".strip(": "), (_unescaped(text, own),))
+
+
+def _unescaped(text: str, own: Bounds) -> str | Bounds:
+    """`json.dumps` escapes every letter beyond ASCII."""
+    decoded = _ESCAPED.sub(lambda run: json.loads(f'"{run[0]}"'), own.of(text))
+    return own if decoded == own.of(text) else decoded.encode(errors="replace").decode()
 
 
 def _prose(text: str, within: Bounds) -> Iterator[Unit]:

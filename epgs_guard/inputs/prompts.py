@@ -21,6 +21,8 @@ class Prompt:
     content: str | list[Message]
     tools: list[dict[str, Any]] = field(default_factory=list)
     template_arguments: dict[str, Any] = field(default_factory=dict)
+    # For each message, which of those given it came from. A tool result can split one.
+    origins: list[int] = field(default_factory=list)
 
     @property
     def text(self) -> str:
@@ -52,23 +54,24 @@ def read_prompt(
         raise InputTypeError(
             f"template_arguments must be a mapping, not {type(template_arguments).__name__}."
         )
-    content = _content(prompt, string_is_user_turn)
-    read = Prompt(content, _tools(tools), dict(template_arguments or {}))
+    content, origins = _content(prompt, string_is_user_turn)
+    read = Prompt(content, _tools(tools), dict(template_arguments or {}), origins)
     if isinstance(content, str) and (read.tools or read.template_arguments):
         raise InputError("A raw prompt has no chat template for tools or template_arguments.")
     return read
 
 
-def _content(prompt: object, string_is_user_turn: bool) -> str | list[Message]:
+def _content(prompt: object, string_is_user_turn: bool) -> tuple[str | list[Message], list[int]]:
     if isinstance(prompt, str):
         if not prompt.strip():
             raise InputError("The prompt is empty. Pass the prompt that led to the answer.")
-        return [{"role": "user", "content": prompt}] if string_is_user_turn else prompt
+        return [{"role": "user", "content": prompt}] if string_is_user_turn else prompt, [0]
     if not isinstance(prompt, list | tuple):
         raise InputTypeError(
             f"The prompt must be a string or a list of chat messages, not {type(prompt).__name__}."
         )
     messages: list[Message] = []
+    origins: list[int] = []
     for index, message in enumerate(map(as_data, prompt)):
         if not is_message(message):
             raise InputTypeError(
@@ -76,9 +79,10 @@ def _content(prompt: object, string_is_user_turn: bool) -> str | list[Message]:
                 "To check several prompts, use check_batch."
             )
         messages += map(_as_history, read_message(message, f"Message {index}"))
+        origins += [index] * (len(messages) - len(origins))
     if not any(message["content"].strip() for message in messages):
         raise InputError("The prompt has no message with text. Pass the chat before the answer.")
-    return messages
+    return messages, origins
 
 
 def _as_history(message: Message) -> Message:

@@ -36,7 +36,8 @@ class GroundedPlanner:
         start, answer = read_answer(self._encoder, item, reply, prompt)
         question, since = material.question, max((item.since or 0) - start, 0)
         is_cut_off = reply.is_cut_off and len(reply.text) == start + len(answer)
-        analysis = analyse(question, answer, since, is_cut_off)
+        # "It is completely free." looks like chatter, and real chatter passes these heads anyway.
+        analysis = analyse(question, answer, since, is_cut_off, may_chatter=False)
         sentences = [_with_records_scored(part, answer) for part in analysis.sentences]
         # A cut-off word is not held against the answer.
         answer = answer[: analysis.judged.end]

@@ -62,7 +62,12 @@ class Planner:
 
     def _material(self, item: Item, prompt: Prompt) -> Material | None:
         given = read_sources(item.sources)
-        return material_of(prompt, given) if given or self._settings.find_sources else None
+        if not (given or self._settings.find_sources):
+            return None
+        if isinstance(prompt.content, str):  # It may be a rendered chat. Its offsets must hold.
+            plain = self._encoder.special_tokens.sub(lambda t: "\n" * len(t[0]), prompt.content)
+            prompt = prompt.with_text(plain)
+        return material_of(prompt, given)
 
     def _from_memory(self, item: Item, reply: Reply, prompt: Prompt) -> Plan | Verdict:
         exchange = read_exchange(self._encoder, item, reply, prompt)

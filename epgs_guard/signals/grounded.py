@@ -8,6 +8,7 @@ from scipy.special import logsumexp
 from epgs_guard.claims.small_talk import Segment
 from epgs_guard.grounding.citing import citations_for
 from epgs_guard.grounding.statements import Readout
+from epgs_guard.grounding.terms import terms_of
 from epgs_guard.inputs.spans import Bounds
 from epgs_guard.signals.conditions import Conditions
 from epgs_guard.signals.evidence import Evidence
@@ -17,7 +18,8 @@ from epgs_guard.signals.sentences import SentenceEvidence
 from epgs_guard.signals.withheld import unbacked_surprise, withheld_features
 from epgs_guard.verdict import Citation, Signals
 
-KINDS_OF_ERROR = ("error", "conflict")
+# A probe's outputs: any error, one that a source contradicts, and one changed word.
+KINDS_OF_ERROR = ("error", "conflict", "change")
 
 
 class GroundedSentence(NamedTuple):
@@ -79,7 +81,7 @@ def grounded_sentence(readout: Readout, probes: Probes) -> GroundedSentence:
         {name: float(value) for name, value in features.items()},
         relief,
         citations_for(readout, relief),
-        shares_words=bool(features["words_cited"]),
+        shares_words=bool(readout.cited_terms & terms_of(readout.statement.own_text)),
     )
 
 

@@ -8,7 +8,7 @@ from epgs_guard.grounding.terms import is_number, terms_of
 
 def overlap_features(readout: Readout) -> dict[str, float]:
     library, terms = readout.library, terms_of(readout.statement.own_text)
-    cited = set().union(*(library.passages[number].terms for number in readout.passages))
+    cited = readout.cited_terms
     missing = {term for term in terms if not library.holds(term)}
     asked = terms_of(readout.question)
     return {
@@ -16,7 +16,6 @@ def overlap_features(readout: Readout) -> dict[str, float]:
         "words_missing": math.log1p(len(missing - asked)),
         "words_only_asked": math.log1p(len(missing & asked)),
         "words_elsewhere": math.log1p(len(terms - missing - cited)),
-        "words_cited": math.log1p(len(terms & cited)),
         "number_missing": any(map(is_number, missing - asked)),
         "number_only_asked": any(map(is_number, missing & asked)),
         "number_elsewhere": any(map(is_number, terms - missing - cited)),

@@ -26,7 +26,6 @@ def withheld_features(read: Contrasted) -> dict[str, float]:
         "sourced_surprise": np.log1p(nll).mean(),
         "sourced_gap_to_likeliest": np.log1p((nll - read.best_nll[:, 0]).max()),
         "unbacked_surprise": np.log1p(unbacked_surprise(read).sum()),
-        "log_tokens": np.log(len(nll)),
     }
 
 
