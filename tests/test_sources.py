@@ -79,13 +79,6 @@ def bare(tokenizer):
             "kg",
         ),
         (CHINESE, "图书馆哪天闭馆？", "图书馆每周一闭馆。", "图书馆每周五闭馆。", "每周一"),
-        (
-            json.dumps({"order": "A-17", "status": "shipped", "carrier": "Northway", "items": 3}),
-            "Where is my order?",
-            "Order A-17 has shipped with Northway.",
-            "Order A-17 has been cancelled.",
-            "shipped",
-        ),
     ],
 )
 def test_a_faithful_answer_passes_and_its_twin_is_contradicted(
@@ -100,6 +93,14 @@ def test_a_faithful_answer_passes_and_its_twin_is_contradicted(
     assert evidence in best.text == source[best.start : best.end]
     assert any(span.flagged for span in flagged.spans)
     assert Verdict.model_validate_json(flagged.model_dump_json()) == flagged
+
+
+def test_a_tools_json_is_cited_by_its_values(medium):
+    order = json.dumps({"order": "A-17", "status": "shipped", "carrier": "Northway", "items": 3})
+    answers = ["Order A-17 has shipped with Northway.", "Order A-17 has been cancelled."]
+    right, wrong = medium.check_batch(["Where is my order?"] * 2, answers, sources=[order])
+    assert (right.flagged, wrong.flagged) == (False, True)
+    assert '"status": "shipped"' in [cited.text for cited in wrong.sentences[0].citations]
 
 
 def test_an_invented_policy_is_unsupported(medium):
@@ -171,9 +172,11 @@ def test_the_assistants_own_earlier_words_do_not_vouch_for_it(medium):
     assert medium.check(REFUND, f"<think>{WRONG}</think>{WRONG}", sources=[HARBOR]).flagged
 
 
-def test_a_source_is_withheld_also_when_the_prompt_holds_it(bare):
-    expected = bare.check(REFUND, WRONG, sources=[HARBOR])
-    assert_same_scores(bare.check(f"{HARBOR}\n\n{REFUND}", WRONG, sources=[HARBOR]), expected)
+@pytest.mark.parametrize("source", [HARBOR, CHINESE])
+def test_a_source_is_withheld_also_when_the_prompt_holds_it(bare, source):
+    expected = bare.check(REFUND, WRONG, sources=[source])
+    for shown in (source, source.replace(". ", ".\n")):
+        assert_same_scores(bare.check(f"{shown}\n\n{REFUND}", WRONG, sources=[source]), expected)
 
 
 def test_withholding_turns_the_gradient_of_words_that_a_source_backs(detector):

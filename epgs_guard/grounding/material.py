@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from epgs_guard.grounding.terms import terms_of
 from epgs_guard.grounding.turns import Turn, read_turn
-from epgs_guard.grounding.units import units_of
+from epgs_guard.grounding.units import size_of, units_of
 from epgs_guard.inputs.prompts import Prompt
 from epgs_guard.inputs.sources import Source, document_text, refuse_unreadable, squeezed
 
@@ -15,6 +15,8 @@ OVERLAP_IF_GENERAL = (0.3, 0.8)
 OVERLAP_IF_SITUATED = (0.0, 0.1)
 # The question is context, and no source. Of a longer one, the model reads both ends.
 QUESTION_CHARACTERS = 600
+AT_EACH_END = 100  # sentences
+MIN_QUOTED_BYTES = 12
 
 
 class Material(NamedTuple):
@@ -39,11 +41,14 @@ def material_of(prompt: Prompt, given: list[Source] | None) -> Material | None:
 def _without(sources: Sequence[Source], asked: str) -> str:
     """A source that stayed in the question could not be withheld."""
     rest = asked
-    for source in sources:
-        rest = rest.replace(source.text.strip(), "") if " " in source.text.strip() else rest
+    for text in (source.text.strip() for source in sources):
+        rest = rest.replace(text, "") if size_of(text) >= MIN_QUOTED_BYTES else rest
     held = squeezed(" ".join(source.text for source in sources))
-    for unit in reversed(units_of(rest)[:100]):
-        if " " in (sentence := squeezed(unit.bounds.of(rest))) and sentence in held:
+    # Each costs a search of all sources, and only the question's ends are read.
+    units = units_of(rest)
+    for unit in reversed(units[:AT_EACH_END] + units[AT_EACH_END:][-AT_EACH_END:]):
+        sentence = squeezed(unit.bounds.of(rest))
+        if size_of(sentence) >= MIN_QUOTED_BYTES and sentence in held:
             rest = rest[: unit.bounds.start] + rest[unit.bounds.end :]
     # A page of frequent questions may hold the very one that was asked.
     return rest if rest.strip() or len(units_of(asked)) > 1 else asked
@@ -86,7 +91,8 @@ def _bears_on(asked: Turn, turns: Sequence[Turn], results: Sequence[str]) -> boo
     passages = list(results)
     examples: list[str] = []
     for turn in turns:
-        like_examples = turn.like_examples()
+        # Beside the question, labelled lines are a transcript or a record, unless one is left open.
+        like_examples = turn.like_examples(turn is not asked or turn.text.rstrip().endswith(":"))
         if turn is asked and not like_examples.issuperset(turn.passages):
             return True  # It came with the question.
         for number in turn.passages:

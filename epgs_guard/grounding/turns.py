@@ -65,7 +65,7 @@ class Turn(NamedTuple):
         is_passage = (odds > 0) & (ending + starting[::-1] - odds > MIN_EVIDENCE)
         return self._replace(passages=is_passage.nonzero()[0].tolist())
 
-    def like_examples(self) -> set[int]:
+    def like_examples(self, by_labels: bool) -> set[int]:
         """The sentences of short lines that answer a question, or whose labels take turns."""
         lines = [line for line in _LINE.finditer(self.text) if len(line[0]) < MAX_EXAMPLE]
         counts = Counter(line["label"] for line in lines if line["label"])
@@ -74,7 +74,7 @@ class Turn(NamedTuple):
         found: set[int] = set()
         for line in lines:
             own = overlapping(self.bounds, Bounds(*line.span()))
-            is_labelled = len(repeated) > 1 and line["label"] in repeated
+            is_labelled = by_labels and len(repeated) > 1 and line["label"] in repeated
             before = range(max(own.start - 1, 0), own.stop - 1)
             if is_labelled or any(self.asks(n) and n != asking for n in before):
                 found.update(own)

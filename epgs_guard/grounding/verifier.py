@@ -1,7 +1,5 @@
 """The second model, which says whether some passages entail a statement."""
 
-import os
-import threading
 from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import Any, NamedTuple, Protocol, runtime_checkable
@@ -14,6 +12,7 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer
 from epgs_guard.engine.loading import fastest_dtype
 from epgs_guard.errors import CheckError, ModelError
 from epgs_guard.inputs.spans import Bounds
+from epgs_guard.locks import SharedLock
 
 DEFAULT_VERIFIER = "MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli"
 # Padded tokens in one pass. A CPU is fastest while they fit its cache.
@@ -37,9 +36,7 @@ class Judgement(NamedTuple):
 
 
 # The models are shared between detectors, and their tokenizers are not thread-safe.
-_judging = threading.Lock()
-if hasattr(os, "register_at_fork"):  # A child has no other thread that could release it.
-    os.register_at_fork(after_in_child=lambda: globals().update(_judging=threading.Lock()))
+_judging = SharedLock()
 
 
 def judge(verifier: str | Verifier, pairs: Sequence[Pair], device: torch.device) -> list[Judgement]:

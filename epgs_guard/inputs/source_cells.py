@@ -8,7 +8,9 @@ from contextlib import suppress
 from epgs_guard.inputs.messages import as_json
 from epgs_guard.inputs.sources import document_text
 
-_REFERENCE = re.compile(r"(?!\s*[\[{])[!-~]+(?:[,;|\n]\s*[!-~]+)*+|[\w ()/-]{1,80}\.[a-z]{2,4}")
+_REFERENCE = re.compile(
+    r"(?!\s*[\[{])[!-~]++(?:(?:(?<=[,;|]) |\n)[!-~]++)*+|[\w ()/-]{1,80}\.[a-z]{2,4}"
+)
 
 
 def sources_in(cell: object) -> list[str] | None:

@@ -1,7 +1,5 @@
 """Maskers that find named entities with a second model, loaded on first use."""
 
-import os
-import threading
 from collections.abc import Callable
 from functools import cache
 from typing import Any, Self
@@ -12,12 +10,11 @@ from pydantic import Field, PrivateAttr
 from epgs_guard.errors import ModelError
 from epgs_guard.extras import needing_extra
 from epgs_guard.inputs.spans import Bounds
+from epgs_guard.locks import SharedLock
 from epgs_guard.validation import Validated
 
 # The taggers are shared between detectors, and their tokenizers are not thread-safe.
-_tagging = threading.Lock()
-if hasattr(os, "register_at_fork"):  # A child has no other thread that could release it.
-    os.register_at_fork(after_in_child=lambda: globals().update(_tagging=threading.Lock()))
+_tagging = SharedLock()
 # Without these the NER pipeline cuts at 512 tokens in silence.
 _OVERLAP = {"return_overflowing_tokens": True, "padding": True, "stride": 64}
 
