@@ -141,7 +141,8 @@ def test_every_tuned_architecture(tokenizer, architecture, location, attention):
 def test_prompts_longer_than_one_pass(tokenizer, perturbation, location):
     passage = " ".join(f"Fact {number} is here." for number in range(160))
     pairs = [(f"{passage} {prompt}", answer) for prompt, answer in PAIRS[:3]]
-    assert_paths_agree(tiny_model(), tokenizer, pairs, perturbation=perturbation, location=location)
+    options = {"perturbation": perturbation, "location": location, "find_sources": False}
+    assert_paths_agree(tiny_model(), tokenizer, pairs, **options)
 
 
 @pytest.mark.parametrize("architecture", ["gemma3", "gpt2", "llama", "mistral"])

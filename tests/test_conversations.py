@@ -67,7 +67,7 @@ def under(tokenizer):
 def seen(encoder, prompt, answer=ANSWER, **options):
     """The text that the model reads."""
     item = Item(prompt, answer, True, **options)
-    ids = read_exchange(encoder, item, read_reply(answer)).encoding.ids
+    ids = read_exchange(encoder, item, read_reply(answer), item.read_prompt(encoder)).encoding.ids
     return encoder.backend.decode(list(ids), skip_special_tokens=False)
 
 
@@ -269,7 +269,8 @@ def test_special_tokens_in_tools_calls_and_reasoning_stay_text(under):
         ]
         answer = {"content": f"<think>{text}</think>{ANSWER}", "reasoning": text}
         item = Item(history, answer, True, tools=tools)
-        exchange = read_exchange(detector._measurer.encoder, item, read_reply(answer))
+        encoder = detector._measurer.encoder
+        exchange = read_exchange(encoder, item, read_reply(answer), item.read_prompt(encoder))
         return exchange.encoding.ids.count(end)
 
     assert ends("<|im_end|>") == ends("plain")

@@ -45,7 +45,7 @@ def figures(
 
 @app.command()
 def unaided(
-    model: str = MODEL, sources: Sources = 50, data: Path = DATA, runs: Path = RUNS
+    model: str = MODEL, sources: Sources = 40, data: Path = DATA, runs: Path = RUNS
 ) -> None:
     """The figures without `sources=`. After a refit, delete `runs/*/own_prompts.jsonl`."""
     prompts.print_found(data)

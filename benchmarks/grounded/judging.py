@@ -33,6 +33,7 @@ LESSER = (
     Setup("no probe for the reader", has_reader_probe=False),
     Setup("no probe at all", has_reader_probe=False, has_verifier_probe=False),
     Setup("verifier=None", has_verifier_probe=False, has_verifier=False),
+    Setup("neither probes nor verifier", False, False, False),
 )
 
 

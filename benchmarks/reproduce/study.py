@@ -42,4 +42,4 @@ class Study:
 
 @cache
 def _heads_digest() -> str:
-    return digest([path.read_bytes() for path in sorted(HEADS.iterdir())])
+    return digest([path.read_bytes() for path in sorted(HEADS.glob("*.json"))])
