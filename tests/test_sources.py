@@ -314,6 +314,16 @@ def test_a_verifier_that_fails_is_an_error_and_only_where_it_is_needed(bare, tok
         EPGSDetector(bare.model, tokenizer, verifier=broken).check(REFUND, WRONG, sources=[HARBOR])
 
 
+def test_a_calibration_on_epgs_takes_a_gradient_that_does_not_turn_for_a_risk(bare, tokenizer):
+    detector = EPGSDetector(bare.model, tokenizer, verifier=None)
+    examples = [{"prompt": REFUND, "answer": text, "correct": True} for text in BIRDS[:30]]
+    detector.calibrate(examples, score="epgs", sources=[HARBOR], progress=False)
+    verdicts = detector.check_batch([REFUND] * 4, BIRDS[40:44], sources=[HARBOR])
+    assert sorted(verdicts, key=lambda v: v.risk) == sorted(
+        verdicts, key=lambda v: v.signals.cosine
+    )
+
+
 def test_each_kind_of_traffic_gets_its_own_calibration(bare, tokenizer, tmp_path):
     def examples(count, **sources):
         return [

@@ -60,6 +60,8 @@ class Calibration(Result):
         return self.info.without_guarantee(f"{cause} Calibrate again.") if cause else self.info
 
     def score(self, evidence: AnyEvidence) -> float:
+        if self.info.score == "epgs" and self.with_sources:
+            return evidence.signals.cosine  # Here it is a backed answer whose gradient turns.
         if self.info.score == "epgs":
             return math.log(max(evidence.epgs, MIN_NORM))
         return riskiest(scored_sentences(evidence, self.heads)).log_odds
